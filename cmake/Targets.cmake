@@ -1,0 +1,27 @@
+# The settings that every target of the project shares.
+function(lockstep_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(${target} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
+  # A fused multiply-add that the compiler chose would change bits between instruction sets.
+  target_compile_options(${target} PRIVATE
+    -ffp-contract=off -fno-fast-math -fno-math-errno -Wall -Wextra -Wshadow)
+  if(LOCKSTEP_WERROR)
+    target_compile_options(${target} PRIVATE -Werror)
+  endif()
+  if(LOCKSTEP_SANITIZE)
+    target_compile_options(${target} PRIVATE
+      -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    target_link_options(${target} PUBLIC -fsanitize=${LOCKSTEP_SANITIZE})
+  endif()
+endfunction()
+
+# lockstep_library(NAME SOURCES ... USES ...) makes lockstep_NAME from one folder of src/.
+function(lockstep_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  add_library(lockstep_${name} STATIC ${ARG_SOURCES})
+  lockstep_configure(lockstep_${name})
+  target_link_libraries(lockstep_${name} PUBLIC ${ARG_USES})
+endfunction()

@@ -1,0 +1,128 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace lockstep {
+namespace {
+
+[[noreturn]] void fail_with_errno(std::string_view action, const std::filesystem::path& path) {
+  const int code = errno;
+  const char* mend = "";
+  if (code == ENOENT) mend = " Check the path.";
+  if (code == EACCES || code == EROFS) mend = " Check the permissions, or choose another place.";
+  if (code == ENOSPC || code == EDQUOT) mend = " Free some space, or choose another disk.";
+  if (code == EISDIR) mend = " Name a file.";
+  fail("cannot {} {}: {}.{}", action, path.string(), std::generic_category().message(code), mend);
+}
+
+}  // namespace
+
+File::File(std::filesystem::path path, int descriptor)
+    : path_(std::move(path)), descriptor_(descriptor) {}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(path_, other.path_);
+  std::swap(descriptor_, other.descriptor_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+File File::open(const std::filesystem::path& path) {
+  // Without O_NONBLOCK, a named pipe in a file's place would hang here.
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) fail_with_errno("open", path);
+  File file(path, descriptor);
+  struct stat status {};
+  if (::fstat(descriptor, &status) != 0) fail_with_errno("examine", path);
+  if (!S_ISREG(status.st_mode)) fail("{} is not a regular file. Name a file.", path.string());
+  return file;
+}
+
+File File::create(const std::filesystem::path& path, unsigned mode) {
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
+  if (descriptor < 0) fail_with_errno("create", path);
+  return {path, descriptor};
+}
+
+uint64_t File::size() const {
+  struct stat status {};
+  if (::fstat(descriptor_, &status) != 0) fail_with_errno("examine", path_);
+  return static_cast<uint64_t>(status.st_size);
+}
+
+void File::read(uint64_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const ssize_t got = ::pread(descriptor_, out.data(), out.size(), static_cast<off_t>(offset));
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) fail_with_errno("read", path_);
+    if (got == 0) {
+      fail("{} ends before byte {}: it is truncated, or shrank while in use. Restore the file.",
+           path_.string(), offset + out.size());
+    }
+    offset += static_cast<uint64_t>(got);
+    out = out.subspan(static_cast<size_t>(got));
+  }
+}
+
+void File::read_ahead(uint64_t offset, uint64_t bytes) const {
+  ::posix_fadvise(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(bytes),
+                  POSIX_FADV_WILLNEED);
+}
+
+void File::write(uint64_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t put =
+        ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (put < 0 && errno == EINTR) continue;
+    if (put < 0) fail_with_errno("write", path_);
+    offset += static_cast<uint64_t>(put);
+    bytes = bytes.subspan(static_cast<size_t>(put));
+  }
+}
+
+void File::resize(uint64_t bytes) const {
+  if (::ftruncate(descriptor_, static_cast<off_t>(bytes)) != 0) fail_with_errno("resize", path_);
+}
+
+void File::sync() const {
+  if (::fsync(descriptor_) != 0) fail_with_errno("write", path_);
+}
+
+std::string read_file(const std::filesystem::path& path, uint64_t limit) {
+  const auto close = [](std::FILE* stream) { std::fclose(stream); };
+  const std::unique_ptr<std::FILE, decltype(close)> stream(std::fopen(path.c_str(), "rbe"));
+  if (!stream) fail_with_errno("open", path);
+  std::string contents;
+  std::array<char, 1 << 16> buffer{};
+  while (const size_t got = std::fread(buffer.data(), 1, buffer.size(), stream.get())) {
+    if (contents.size() + got > limit) {
+      fail("{} is longer than the limit of {} bytes. Check that it is the right file.",
+           path.string(), limit);
+    }
+    contents.append(buffer.data(), got);
+  }
+  if (std::ferror(stream.get()) != 0) fail_with_errno("read", path);
+  return contents;
+}
+
+void write_file(const std::filesystem::path& path, std::string_view contents) {
+  File::create(path).write(0, std::as_bytes(std::span(contents)));
+}
+
+}  // namespace lockstep
