@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string_view>
+#include <vector>
 
 #include "checkpoint/config.h"
 #include "checkpoint/safetensors.h"
@@ -19,7 +21,8 @@ struct StoredMatrix {
   int cols = 0;
 };
 
-// A folder in the official format whose names, types, shapes and file lengths agree with its config.
+// A folder in the official format whose names, types, shapes and file lengths agree with its
+// config.
 class Checkpoint {
  public:
   // Checks everything that the headers can tell. Reads no weight.
@@ -28,6 +31,7 @@ class Checkpoint {
   const std::filesystem::path& folder() const { return folder_; }
   // Its drafter is kNone when the files hold no `mtp.` tensor.
   const Config& config() const { return config_; }
+  // Without those of a vision tower.
   const TensorMap& tensors() const { return tensors_; }
 
   const Tensor& tensor(std::string_view name) const;

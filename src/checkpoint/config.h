@@ -1,15 +1,18 @@
 #pragma once
 
 #include <filesystem>
+#include <string_view>
 #include <vector>
 
 namespace lockstep {
 
-inline constexpr int kStreams = 4;       // hc_mult
-inline constexpr int kRotaryDims = 64;   // qk_rope_head_dim
-inline constexpr int kIndexDims = 128;   // index_head_dim
-inline constexpr int kShortRatio = 4;    // layers with an indexer
-inline constexpr int kLongRatio = 128;   // layers that see every compressed entry
+inline constexpr int kStreams = 4;      // hc_mult
+inline constexpr int kRotaryDims = 64;  // qk_rope_head_dim
+inline constexpr int kIndexDims = 128;  // index_head_dim
+inline constexpr int kShortRatio = 4;   // layers with an indexer
+inline constexpr int kLongRatio = 128;  // layers that see every compressed entry
+
+inline constexpr int kMaxDrafterBlocks = 16;
 
 enum class DrafterKind { kNone, kMtp, kDspark };
 
@@ -18,13 +21,17 @@ struct YarnConfig {
   int original_max_positions = 0;
   double beta_fast = 32;
   double beta_slow = 1;
+
+  bool operator==(const YarnConfig&) const = default;
 };
 
 struct DsparkConfig {
   int block_size = 0;
   int noise_token = 0;
   int markov_rank = 0;
-  std::vector<int> target_layers;
+  std::vector<int> target_layers;  // ascending
+
+  bool operator==(const DsparkConfig&) const = default;
 };
 
 // The shapes and constants of a DeepSeek V4 model. Every width is a multiple of 32, and head_dim is
@@ -64,9 +71,13 @@ struct Config {
   DrafterKind drafter = DrafterKind::kNone;
   int drafter_blocks = 0;  // mtp.0 and on: 1 for MTP, one per stage for DSpark
   DsparkConfig dspark;
+
+  bool operator==(const Config&) const = default;
 };
 
 // Reads a config.json, and refuses by name whatever the engine cannot run.
 Config read_config(const std::filesystem::path& path);
+// The same for the text of one. `source` names it in errors.
+Config parse_config(std::string_view text, std::string_view source);
 
 }  // namespace lockstep

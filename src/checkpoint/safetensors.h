@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/file.h"
@@ -14,6 +15,13 @@
 namespace lockstep {
 
 enum class DType { kF32, kBf16, kE4m3, kE8m0, kI8, kI32, kI64, kOther };
+
+// The type as a header spells it, such as "F8_E4M3".
+std::string_view type_name(DType type);
+// As in "[4, 128]".
+std::string format_shape(std::span<const int64_t> shape);
+// The length of a tensor of any type but kOther.
+uint64_t tensor_bytes(DType type, std::span<const int64_t> shape);
 
 // Where one tensor lies. It may start at any byte of its file.
 struct Tensor {
@@ -23,6 +31,7 @@ struct Tensor {
   std::shared_ptr<const File> file;
   uint64_t offset = 0;  // from the start of the file
   uint64_t bytes = 0;
+  std::string_view declared_type = {};  // the header's spelling, which names a kOther too
 
   // Fills `out` from byte `from` of the tensor.
   void read(uint64_t from, std::span<std::byte> out) const;

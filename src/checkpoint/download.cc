@@ -1,0 +1,74 @@
+#include "checkpoint/download.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kAnnexPath = "/annex/objects/";
+
+void check_exists(const fs::path& path) {
+  std::error_code error;
+  if (fs::status(path, error).type() != fs::file_type::not_found) return;
+  const std::string target = fs::read_symlink(path, error).string();
+  if (error) fail("{} is missing. Download it into that folder.", path.string());
+  fail("{} is a dangling link to {}. {}", path.string(), target,
+       target.find(kAnnexPath) != std::string::npos
+           ? "Run `git annex get` in its folder."
+           : "Download it again, or copy the folder together with what its links point to.");
+}
+
+std::string first_bytes(const File& file) {
+  std::string bytes(std::min<uint64_t>(file.size(), 256), '\0');
+  file.read(0, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
+// `text` is the start of a file that is not binary.
+void check_text(const fs::path& path, std::string_view text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+  if (text.starts_with('{')) return;
+  if (text.starts_with("version https://git-lfs")) {
+    fail("{} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.",
+         path.string());
+  }
+  if (text.starts_with('<')) {
+    fail(
+        "{} is an HTML page, not the file itself: the server sent a preview, a login form or an "
+        "error. Download it again with `hf download`.",
+        path.string());
+  }
+  if (text.find(kAnnexPath) != std::string_view::npos) {
+    fail("{} is a git-annex pointer, not the file itself. Run `git annex get` in its folder.",
+         path.string());
+  }
+}
+
+}  // namespace
+
+File open_download(const fs::path& path) {
+  check_exists(path);
+  File file = File::open(path);
+  const std::string start = first_bytes(file);
+  if (start.empty()) fail("{} is empty. Download it again.", path.string());
+  if (start.starts_with("GGUF")) refuse_gguf(path);
+  // A safetensors file opens with a 64-bit length, whose high bytes are zero.
+  if (start.find('\0') == std::string::npos) check_text(path, start);
+  return file;
+}
+
+std::string read_download(const fs::path& path) { return read_file(open_download(path).path()); }
+
+void refuse_gguf(const fs::path& path) {
+  fail(
+      "{} holds GGUF weights, which are not supported yet. Use the official safetensors files: "
+      "`hf download deepseek-ai/DeepSeek-V4-Flash-0731`.",
+      path.string());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+
+namespace lockstep {
+
+// Typed, range-checked access to one object of a config.json. Every failure names the file and the
+// key. A null counts as absent, and a key without a fallback is required.
+class Settings {
+ public:
+  // `object` must outlive this and its sections.
+  Settings(const Json& object, std::string_view source, std::string prefix = "");
+
+  bool has(std::string_view key) const;
+  bool is_list(std::string_view key) const;
+  Settings section(std::string_view key) const;
+
+  int integer(std::string_view key, int low, int high, std::optional<int> fallback = {}) const;
+  double number(std::string_view key, double low, double high,
+                std::optional<double> fallback = {}) const;
+  std::string text(std::string_view key) const;
+  std::vector<int> integers(std::string_view key, int low, int high) const;
+  std::vector<std::string> texts(std::string_view key) const;
+
+  // Refuses the key if it is present with another value than `supported`, which is JSON text.
+  void allow_only(std::string_view key, std::string_view supported) const;
+  void allow_only_keys(std::initializer_list<std::string_view> known) const;
+
+  // For a value that is wrong in itself. `rule` completes "it must be".
+  [[noreturn]] void invalid(std::string_view key, std::string_view rule) const;
+  // For a sound value that the engine does not implement. `supported` completes "Lockstep runs".
+  [[noreturn]] void unsupported(std::string_view key, std::string_view supported) const;
+
+ private:
+  const Json& value(std::string_view key) const;
+
+  const Json* object_;
+  std::string source_;
+  std::string prefix_;  // the keys that lead here, as in "rope_scaling."
+};
+
+}  // namespace lockstep
