@@ -1,0 +1,193 @@
+#include "text/chat_request.h"
+
+#include <initializer_list>
+#include <optional>
+
+#include "base/error.h"
+#include "text/utf8.h"
+
+namespace lockstep {
+namespace {
+
+template <typename T>
+T choose(const JsonField& field, std::initializer_list<std::pair<std::string_view, T>> choices) {
+  std::string names;
+  for (const auto& [name, value] : choices) {
+    if (field.string() == name) return value;
+    names.append(names.empty() ? "" : ", ").append(name);
+  }
+  field.refuse(fmt::format("must be one of {}, not \"{}\"", names, excerpt(field.string())));
+}
+
+std::string read_schema(const JsonField& schema) {
+  if (!schema.is_object()) schema.refuse("must be an object that holds a JSON schema");
+  return schema.python_json();
+}
+
+std::string read_content(const JsonField& content, Role role) {
+  if (!content.present() || content.is_string()) return content.string_or("");
+  if (!content.is_array()) content.refuse("must be a string or an array of parts");
+  std::string text;
+  std::string_view separator;
+  for (const JsonField& part : content.items()) {
+    text += std::exchange(separator, "\n\n");
+    const std::string type = part.is_string() ? "text" : part["type"].string();
+    if (type == "text" || type == "input_text" || type == "output_text") {
+      text += part.is_string() ? part.string() : part["text"].string();
+    } else if (type == "refusal") {
+      text += part["refusal"].string();
+    } else if (role == Role::kTool) {
+      // A client cannot take back what a tool returned, so a refusal would repeat for ever.
+      text += fmt::format("[Unsupported {}]", type);
+    } else {
+      part["type"].refuse(
+          fmt::format("is \"{}\", but the model reads only text; remove the part", excerpt(type)));
+    }
+  }
+  return text;
+}
+
+// Skips the kinds of tool that only a hosted service can run, such as `web_search`.
+std::vector<Tool> read_tools(const JsonField& list) {
+  std::vector<Tool> tools;
+  for (const JsonField& item : list.items()) {
+    if (item["type"].string_or("function") != "function") continue;
+    const JsonField function = item["function"];
+    Tool tool{function["name"].string(), function["description"].string_or("")};
+    if (tool.name.empty() || tool.name.find_first_of("\"\n") != std::string::npos) {
+      function["name"].refuse("must not be empty, or hold a quote or a line break");
+    }
+    if (function["parameters"].present()) tool.parameters = read_schema(function["parameters"]);
+    tools.push_back(std::move(tool));
+  }
+  return tools;
+}
+
+ToolCall read_tool_call(const JsonField& item) {
+  const std::string id = item["id"].string_or("");
+  if (const JsonField custom = item["custom"]; custom.present()) {
+    return {id, custom["name"].string(), custom["input"].string_or("")};
+  }
+  const JsonField arguments = item["function"]["arguments"];
+  return {id, item["function"]["name"].string(),
+          arguments.is_object() ? arguments.python_json() : arguments.string_or("{}")};
+}
+
+std::string read_task(const JsonField& task) {
+  if (!task.present()) return "";
+  for (const char* name : {"action", "query", "authority", "domain", "title", "read_url"}) {
+    if (task.string() == name) return name;
+  }
+  task.refuse("must be one of action, query, authority, domain, title, read_url");
+}
+
+Message read_message(const JsonField& item) {
+  Message message;
+  message.role = choose<Role>(item["role"], {{"system", Role::kSystem},
+                                             {"user", Role::kUser},
+                                             {"assistant", Role::kAssistant},
+                                             {"tool", Role::kTool},
+                                             {"developer", Role::kDeveloper},
+                                             {"latest_reminder", Role::kLatestReminder}});
+  message.content = read_content(item["content"], message.role);
+  message.task = read_task(item["task"]);
+  if (message.role == Role::kAssistant) {
+    const JsonField reasoning = item["reasoning_content"];
+    message.reasoning = (reasoning.present() ? reasoning : item["reasoning"]).string_or("");
+    for (const JsonField& call : item["tool_calls"].items()) {
+      message.tool_calls.push_back(read_tool_call(call));
+    }
+    message.omit_eos = item["wo_eos"].boolean_or(false);
+  } else if (message.role == Role::kTool) {
+    message.tool_call_id = item["tool_call_id"].string_or("");
+  } else if (message.role == Role::kSystem || message.role == Role::kDeveloper) {
+    message.tools = read_tools(item["tools"]);
+    const JsonField schema = item["response_format"];
+    if (schema.present()) message.response_schema = read_schema(schema);
+  }
+  return message;
+}
+
+void read_messages(const JsonField& request, Conversation& conversation) {
+  const std::vector<JsonField> items = request["messages"].items();
+  if (items.empty()) request["messages"].refuse("must hold at least one message");
+  for (const JsonField& item : items) conversation.messages.push_back(read_message(item));
+
+  for (const JsonField& flag : {items.back()["prefix"], request["continue_final_message"]}) {
+    if (!flag.boolean_or(false)) continue;
+    if (conversation.messages.back().role != Role::kAssistant) {
+      flag.refuse("needs the last message to be the assistant's");
+    }
+    conversation.continue_last_message = true;
+  }
+  conversation.open_reply = request["add_generation_prompt"].boolean_or(true);
+}
+
+// Later lines overrule earlier ones.
+void read_thinking(const JsonField& request, Conversation& conversation) {
+  const JsonField options = request["chat_template_kwargs"];
+  std::optional<Effort> effort = Effort::kHigh;
+  for (const JsonField& level : {options["reasoning_effort"], request["reasoning_effort"]}) {
+    if (!level.present()) continue;
+    effort = choose<std::optional<Effort>>(level, {{"none", std::nullopt},
+                                                   {"minimal", Effort::kLow},
+                                                   {"low", Effort::kLow},
+                                                   {"medium", Effort::kHigh},
+                                                   {"high", Effort::kHigh},
+                                                   {"xhigh", Effort::kMax},
+                                                   {"max", Effort::kMax},
+                                                   {"ultra", Effort::kMax}});
+  }
+  conversation.effort = effort.value_or(Effort::kLow);
+  conversation.drop_thinking = options["drop_thinking"].boolean_or(true);
+
+  bool& thinking = conversation.thinking;
+  thinking = effort.has_value();
+  thinking = options["enable_thinking"].boolean_or(thinking);
+  thinking = options["thinking"].boolean_or(thinking);
+  if (request["thinking"].present()) {
+    thinking = choose<bool>(request["thinking"]["type"],
+                            {{"enabled", true}, {"adaptive", true}, {"disabled", false}});
+  }
+}
+
+void read_tool_choice(const JsonField& choice, Conversation& conversation) {
+  if (!choice.present()) return;
+  if (choice.is_object()) {
+    const JsonField name = choice["function"]["name"];
+    const std::string& chosen = name.string();
+    std::erase_if(conversation.tools, [&](const Tool& tool) { return tool.name != chosen; });
+    if (conversation.tools.empty()) name.refuse("must name a function in `tools`");
+    conversation.tool_choice = ToolChoice::kRequired;
+  } else if (choice.string() == "none") {
+    conversation.tools.clear();
+  } else if (choice.string() == "required") {
+    if (conversation.tools.empty()) choice.refuse("requires a call, but `tools` has no function");
+    conversation.tool_choice = ToolChoice::kRequired;
+  } else if (choice.string() != "auto") {
+    choice.refuse("must be none, auto, required or an object that names a function");
+  }
+}
+
+std::string read_response_schema(const JsonField& format) {
+  if (!format.present()) return "";
+  const JsonField type = format["type"];
+  if (type.string() == "text") return "";
+  if (type.string() == "json_object") return R"({"type": "json_object"})";
+  if (type.string() == "json_schema") return read_schema(format["json_schema"]["schema"]);
+  type.refuse("must be one of text, json_object, json_schema");
+}
+
+}  // namespace
+
+Conversation read_chat_request(const JsonField& request) {
+  Conversation conversation;
+  read_messages(request, conversation);
+  read_thinking(request, conversation);
+  conversation.tools = read_tools(request["tools"]);
+  read_tool_choice(request["tool_choice"], conversation);
+  conversation.response_schema = read_response_schema(request["response_format"]);
+  return conversation;
+}
+
+}  // namespace lockstep

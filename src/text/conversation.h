@@ -1,0 +1,73 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+// What every protocol's request becomes. JSON is kept as text, in any spacing.
+// Members have initialisers so that `{Role::kUser, "Hi"}` compiles without a warning.
+
+enum class Role { kSystem, kUser, kAssistant, kTool, kDeveloper, kLatestReminder };
+
+// What each level adds depends on the checkpoint; kLow adds nothing on any.
+enum class Effort { kLow, kHigh, kMax };
+
+// To require one tool, list only that one.
+enum class ToolChoice { kAuto, kRequired };
+
+// Where in its reply the model stands when the prompt ends.
+enum class ReplyStart { kReasoning, kContent, kToolCalls };
+
+struct Tool {
+  std::string name{};
+  std::string description{};
+  std::string parameters = "{}";  // A JSON schema.
+};
+
+struct ToolCall {
+  std::string id{};
+  std::string name{};
+  std::string arguments = "{}";  // A JSON object; anything else counts as one string.
+
+  bool operator==(const ToolCall&) const = default;
+};
+
+struct Message {
+  Role role = Role::kUser;
+  std::string content{};
+
+  // Of the assistant.
+  std::string reasoning{};
+  std::vector<ToolCall> tool_calls{};
+  bool omit_eos = false;
+
+  // Of a tool: the call that this result answers.
+  std::string tool_call_id{};
+
+  // Of a system or developer message, as in DeepSeek's encoder.
+  std::vector<Tool> tools{};
+  std::string response_schema{};
+
+  // One of DeepSeek's quick tasks, such as "title", to be answered in place of a reply.
+  std::string task{};
+};
+
+struct Conversation {
+  std::vector<Message> messages{};
+  bool thinking = false;
+  Effort effort = Effort::kLow;
+  // Leaves out the reasoning before the last user turn, unless there are tools.
+  bool drop_thinking = true;
+
+  std::vector<Tool> tools{};
+  ToolChoice tool_choice = ToolChoice::kAuto;
+  std::string response_schema{};  // Empty for none.
+
+  // The last message is the assistant's, and the reply continues it.
+  bool continue_last_message = false;
+  // Whether a last user turn is followed by the opening of the reply.
+  bool open_reply = true;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "text/conversation.h"
+
+namespace lockstep {
+
+// A conversation as the model sees it: one message for each turn.
+struct Turns {
+  std::vector<Message> messages;  // None has the role kTool.
+  // In thinking mode, the index from which reasoning is kept.
+  size_t first_with_reasoning = 0;
+};
+
+// Joins user messages and tool results into turns, puts the conversation's tools and schema on the
+// system message, and applies the drop-thinking rule.
+Turns arrange_turns(const Conversation& conversation);
+
+// Whether the assistant answers this role.
+inline bool is_user_side(Role role) { return role == Role::kUser || role == Role::kDeveloper; }
+
+}  // namespace lockstep
