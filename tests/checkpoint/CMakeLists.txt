@@ -1,0 +1,3 @@
+add_executable(write_synthetic write_synthetic_main.cc)
+lockstep_configure(write_synthetic)
+target_link_libraries(write_synthetic PRIVATE lockstep_checkpoint)
