@@ -117,7 +117,7 @@ class OrderedBuilder {
     Container members = close();
     OrderedJson::object_t object;
     object.reserve(members.keys.size());
-    std::unordered_map<std::string_view, OrderedJson*> seen;
+    std::unordered_map<std::string_view, OrderedJson*> seen(members.keys.size());
     for (size_t i = 0; i < members.keys.size(); ++i) {
       OrderedJson*& value = seen[members.keys[i]];
       if (value == nullptr) value = &object.emplace_back(members.keys[i], nullptr).second;

@@ -191,8 +191,9 @@ TokenizerFile read_tokenizer_file(const std::filesystem::path& path) {
 
   const ByteAlphabet alphabet;
   const JsonField vocabulary = root["model"]["vocab"];
-  TokenIds ids;
-  for (const auto& [spelling, id] : vocabulary.members()) {
+  const auto entries = vocabulary.members();
+  TokenIds ids(2 * entries.size());
+  for (const auto& [spelling, id] : entries) {
     ids[spelling] = define_token(id, alphabet.bytes(spelling), file);
   }
   read_added_tokens(root["added_tokens"], file);

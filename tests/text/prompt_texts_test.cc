@@ -1,0 +1,101 @@
+#include "text/prompt_texts.h"
+
+#include "base/file.h"
+#include "text/fixtures.h"
+#include "text/python_constants.h"
+
+namespace lockstep::testing {
+namespace {
+
+constexpr const char* kEncoderSource = R"py("""A docstring.
+TOOLS_TEMPLATE = "not this"
+"""
+response_format_template: str = (
+    "Schema:\n{schema}"  # a comment with a quote: "
+)
+TOOLS_TEMPLATE = """Call "<{dsml_token}x>" {{after}} {thinking_end_token}
+{tool_schemas}
+Done."""
+
+def render():
+    TOOLS_TEMPLATE = "nor this"
+)py";
+
+void write_encoder(const TempDir& folder, std::string_view source) {
+  std::filesystem::create_directory(folder.path() / "encoding");
+  write_file(folder.path() / "encoding/encoding_dsv4.py", source);
+}
+
+TEST(PythonConstants, ReadsOnlyLiterals) {
+  const PythonConstants constants = read_python_constants(R"py(
+A = 'it\'s' "\t\x41\u2014\q" + r'\n'
+B = """one \
+line"""
+C: Dict[str, str] = {"low": "", 'high': ("a, " "b"),}
+NAME = A + "x"
+FORMATTED = f"{A}"
+METHOD = "a".upper()
+PAIR = ("a", "b")
+A == "compared"
+OPEN = """never closed
+)py");
+  EXPECT_EQ(constants,
+            (PythonConstants{
+                {"A", "it's\tA—\\q\\n"}, {"B", "one line"}, {"C.low", ""}, {"C.high", "a, b"}}));
+}
+
+TEST(PythonConstants, AFileCutAnywhereGivesNoWrongTemplate) {
+  const std::string_view source = kEncoderSource;
+  const std::string whole = read_python_constants(source).at("TOOLS_TEMPLATE");
+  for (size_t length = 0; length < source.size(); ++length) {
+    const std::string found = read_python_constants(source.substr(0, length))["TOOLS_TEMPLATE"];
+    ASSERT_TRUE(found.empty() || found == whole) << length;
+  }
+}
+
+TEST(PromptTexts, ComeFromTheEncoderWithBomAndCrlf) {
+  const TempDir folder;
+  write_encoder(folder, "\xEF\xBB\xBF" + replaced(kEncoderSource, "\n", "\r\n"));
+  const PromptTexts texts(folder.path());
+  EXPECT_EQ(texts.get(PromptTexts::kToolsHead), "Call \"<｜DSML｜x>\" {after} </think>\n");
+  EXPECT_EQ(texts.get(PromptTexts::kToolsTail), "\nDone.");
+  EXPECT_EQ(texts.get(PromptTexts::kSchemaHead), "Schema:\n");
+}
+
+TEST(PromptTexts, EffortLevelsFollowTheCheckpoint) {
+  const TempDir folder;
+  const auto levels = [&] {
+    const PromptTexts texts(folder.path());
+    return texts.get(PromptTexts::kHighEffort) + "|" + texts.get(PromptTexts::kMaxEffort);
+  };
+  write_encoder(folder, "REASONING_EFFORT_MAX = 'A'");
+  EXPECT_EQ(levels(), "|A");
+  write_encoder(folder, "REASONING_EFFORT_PROMPTS = {'low': '', 'high': 'A', 'max': 'B'}");
+  EXPECT_EQ(levels(), "A|B");
+  write_file(folder.path() / "prompt_strings.json", R"({"tools_tail": ""})");
+  EXPECT_EQ(levels(), "A|B");
+  write_file(folder.path() / "prompt_strings.json", R"({"effort_a": "a"})");
+  EXPECT_EQ(levels(), "|a");
+  write_file(folder.path() / "prompt_strings.json", R"({"effort_a": "a", "effort_b": "b"})");
+  EXPECT_EQ(levels(), "a|b");
+  write_file(folder.path() / "prompt_strings.json", R"({"effort_a": 1})");
+  EXPECT_CONTAINS(error_of(levels), "prompt_strings.json: `effort_a` must be a string");
+}
+
+TEST(PromptTexts, AMissingTextWarnsOnceWhenFirstNeeded) {
+  const TempDir folder;
+  const PromptFormat format(tokenizer_from(toy_tokenizer_json()), folder.path());
+  Conversation chat{.messages = {{Role::kUser, "q"}}, .thinking = true};
+  const auto log_of_render = [&] {
+    ::testing::internal::CaptureStderr();
+    format.render(chat);
+    return ::testing::internal::GetCapturedStderr();
+  };
+  EXPECT_EQ(log_of_render(), "");
+  chat.tools = {{"f"}};
+  EXPECT_CONTAINS(log_of_render(), "encoding/encoding_dsv4.py is missing");
+  EXPECT_EQ(log_of_render(), "");
+}
+
+}  // namespace
+}  // namespace lockstep::testing

@@ -1,0 +1,106 @@
+// Comparisons with DeepSeek's tokenizer and encoder. The tokenizer is large, so cases are few.
+
+#include <zlib.h>
+
+#include <sstream>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "text/chat_request.h"
+#include "text/fixtures.h"
+
+namespace lockstep::testing {
+namespace {
+
+Tokenizer official_tokenizer() {
+  gzFile file = gzopen(shared_path("data/tokenizer/V4-tokenizer.json.gz").c_str(), "rb");
+  if (file == nullptr) fail("cannot open the official tokenizer");
+  std::string json;
+  char buffer[1 << 16];
+  for (int count = 0; (count = gzread(file, buffer, sizeof(buffer))) > 0;)
+    json.append(buffer, count);
+  gzclose(file);
+  return tokenizer_from(json);
+}
+
+// Calls `check` with each line's JSON, and returns their number.
+template <typename Check>
+int for_each_case(std::string_view path, Check check) {
+  std::istringstream lines(read_file(shared_path(path)));
+  int count = 0;
+  for (std::string line; std::getline(lines, line);) {
+    SCOPED_TRACE(fmt::format("{}:{}", path, ++count));
+    check(JsonDocument(line, "the case").root());
+  }
+  return count;
+}
+
+Tokens ids_of(const JsonField& list) {
+  Tokens tokens;
+  for (const JsonField& id : list.items()) tokens.push_back(id.integer(0, INT32_MAX));
+  return tokens;
+}
+
+TEST(Reference, TokenizerVectors) {
+  SKIP_WITHOUT_SHARED();
+  const Tokenizer tokenizer = official_tokenizer();
+  EXPECT_EQ(tokenizer.size(), 129280);
+  const int count = for_each_case("data/tokenizer/vectors.jsonl", [&](const JsonField& test) {
+    EXPECT_EQ(tokenizer.encode(test["t"].string()), ids_of(test["ids"]));
+    EXPECT_EQ(tokenizer.decode(ids_of(test["ids"])), test["t"].string());
+  });
+  EXPECT_EQ(count, 415);
+
+  // From the `tokenizers` package: an emoji of Unicode 15, and a character that is no space.
+  EXPECT_EQ(tokenizer.encode("so \U0001FA77\n\nnice"), (Tokens{821, 7351, 105, 118, 271, 47669}));
+  EXPECT_EQ(tokenizer.encode("a  \u180E  b"), (Tokens{67, 223, 223, 115522, 239, 223, 291}));
+
+  const std::string spaces = std::string(1 << 20, ' ') + "x";
+  EXPECT_TRUE(tokenizer.decode(tokenizer.encode(spaces)) == spaces);
+}
+
+TEST(Reference, Prompts) {
+  SKIP_WITHOUT_SHARED();
+  const Tokenizer tokenizer = official_tokenizer();
+  const PromptFormat format(tokenizer, shared_path("data/encoding"));
+  const auto render = [&](const JsonField& messages, bool thinking, const std::string& fields) {
+    const JsonDocument request(
+        fmt::format(R"({{"messages": {}, "thinking": {{"type": "{}"}}, {}}})",
+                    messages.python_json(), thinking ? "enabled" : "disabled", fields),
+        "the request");
+    return format.render(read_chat_request(request.root()));
+  };
+
+  for (int pair = 1; pair <= 4; ++pair) {
+    const JsonDocument input(
+        read_file(shared_path(fmt::format("data/encoding/test_input_{}.json", pair))), "the pair");
+    const std::string expected =
+        read_file(shared_path(fmt::format("data/encoding/test_output_{}.txt", pair)));
+    const JsonField root = input.root();
+    const std::string tools = pair == 1 ? root["tools"].python_json() : "null";
+    const Tokens tokens = render(pair == 1 ? root["messages"] : root, pair != 4,
+                                 R"("reasoning_effort": "low", "tools": )" + tools);
+    EXPECT_EQ(tokenizer.decode(tokens), expected);
+    EXPECT_EQ(tokens, tokenizer.encode(expected));
+  }
+
+  const int cases = for_each_case("data/encoding/cases-0731.jsonl", [&](const JsonField& test) {
+    const std::string fields =
+        fmt::format(R"("reasoning_effort": {}, "chat_template_kwargs": {{"drop_thinking": {}}})",
+                    test["reasoning_effort"].python_json(), test["drop_thinking"].python_json());
+    const Tokens tokens =
+        render(test["messages"], test["thinking_mode"].string() == "thinking", fields);
+    EXPECT_EQ(tokenizer.decode(tokens), test["prompt"].string());
+    EXPECT_EQ(tokens, ids_of(test["ids"]));
+  });
+  EXPECT_EQ(cases, 40);
+
+  const int requests = for_each_case("data/api/greedy-V4-Flash.jsonl", [&](const JsonField& test) {
+    EXPECT_EQ(std::ssize(format.render(read_chat_request(test["request"]))),
+              test["usage"]["prompt_tokens"].integer(0, INT32_MAX));
+  });
+  EXPECT_EQ(requests, 4);
+}
+
+}  // namespace
+}  // namespace lockstep::testing
