@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "base/integers.h"
+
 namespace lockstep {
 namespace {
 
@@ -171,7 +173,7 @@ std::vector<int64_t> stored_shape(std::vector<int64_t> shape, DType type) {
 
 std::vector<int64_t> scale_shape(const std::vector<int64_t>& shape, DType type) {
   if (type == DType::kI8) return {shape[0], shape[1] / kFp4Block};
-  return {(shape[0] + kFp8Tile - 1) / kFp8Tile, (shape[1] + kFp8Tile - 1) / kFp8Tile};
+  return {ceil_div(shape[0], kFp8Tile), ceil_div(shape[1], kFp8Tile)};
 }
 
 }  // namespace lockstep

@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/integers.h"
 #include "base/json.h"
 #include "checkpoint/download.h"
 
@@ -221,7 +222,7 @@ std::vector<Tensor> create_safetensors(const std::filesystem::path& path,
                           tensor.declared_type, fmt::join(tensor.shape, ","), tensor.offset, end);
   }
   header += '}';
-  header.resize((header.size() + 7) / 8 * 8, ' ');
+  header.resize(round_up(header.size(), 8), ' ');
 
   const auto file = std::make_shared<const File>(File::create(path));
   const uint64_t length = header.size();

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/integers.h"
+
 // Only integer arithmetic and exactly rounded operations occur here, so every C library gives the
 // same bytes.
 
@@ -109,15 +111,15 @@ void write_drawn(const Tensor& tensor, const Table<Element>& table, uint64_t see
   constexpr uint64_t kChunk = 1 << 18;
   Random random(seed, tensor.name);
   const uint64_t count = tensor.bytes / sizeof(Element);
-  std::vector<Element> buffer(std::min(count, kChunk) + 8);
+  std::vector<Element> buffer(round_up(std::min(count, kChunk), 8));
+  const std::span<Element> out(buffer);
   for (uint64_t done = 0; done < count; done += kChunk) {
-    const std::span<Element> chunk(buffer.data(), std::min(count - done, kChunk));
-    for (uint64_t i = 0; i < chunk.size(); i += 8) {
+    for (uint64_t i = 0; i < out.size(); i += 8) {
       const uint64_t bits = random.next();
-      for (int byte = 0; byte < 8; ++byte)
-        chunk.data()[i + byte] = table[(bits >> 8 * byte) & 0xFF];
+      for (int byte = 0; byte < 8; ++byte) out[i + byte] = table[(bits >> 8 * byte) & 0xFF];
     }
-    tensor.file->write(tensor.offset + done * sizeof(Element), std::as_bytes(chunk));
+    tensor.file->write(tensor.offset + done * sizeof(Element),
+                       std::as_bytes(out.first(std::min(count - done, kChunk))));
   }
 }
 

@@ -1,3 +1,9 @@
+lockstep_test(checkpoint
+  SOURCES
+    checkpoint_test.cc config_test.cc locate_test.cc official_files_test.cc safetensors_test.cc
+    synth_test.cc
+  USES lockstep_checkpoint)
+
 add_executable(write_synthetic write_synthetic_main.cc)
 lockstep_configure(write_synthetic)
 target_link_libraries(write_synthetic PRIVATE lockstep_checkpoint)
