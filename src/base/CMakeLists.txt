@@ -1,3 +1,4 @@
 lockstep_library(base
-  SOURCES file.cc json.cc
-  USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig::hwloc Threads::Threads)
+  SOURCES arena.cc exact_math.cc file.cc json.cc log.cc sizes.cc system_limits.cc thread_pool.cc
+          topology.cc
+  USES fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog PkgConfig::hwloc Threads::Threads)

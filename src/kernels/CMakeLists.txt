@@ -1,0 +1,6 @@
+set(tables portable/table.cc)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND tables avx2/table.cc avx512/table.cc)
+endif()
+
+lockstep_library(kernels SOURCES kernels.cc ${tables} USES lockstep_base)

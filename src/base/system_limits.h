@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+namespace lockstep {
+
+// What Linux lets this process use. `root` holds proc/ and sys/.
+
+// Bytes that can be taken without swapping or meeting the limit of a cgroup (v1 or v2, at any
+// level above the process). Page cache counts as free.
+uint64_t available_memory(const std::filesystem::path& root = "/");
+
+// The cgroups' CPU quota in whole cores, at least 1; nothing without a quota.
+std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
+
+uint64_t peak_resident_memory();
+
+}  // namespace lockstep

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace lockstep {
+
+// Runs the tasks of one loop at a time on pinned threads, of which the caller is number 0.
+// A loop ends when its tasks are done, not when every thread has shown up, so a thread without a
+// core delays nobody.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int threads);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  int threads() const { return threads_; }
+
+  // Pins the calling thread to the core that the workers leave free for it.
+  void pin_caller() const;
+
+  // Calls body(task, thread) for every task below `tasks`, starting them in order. Rethrows the
+  // first exception once all have ended. Allocates nothing.
+  template <typename Body>
+  void run(int tasks, const Body& body) {
+    if (tasks == 1 || threads_ == 1) {
+      for (int task = 0; task < tasks; ++task) body(task, 0);
+    } else if (tasks > 0) {
+      run_loop({tasks, &body, [](const void* erased, int task, int thread) {
+                  (*static_cast<const Body*>(erased))(task, thread);
+                }});
+    }
+  }
+
+ private:
+  struct Loop {
+    int tasks = 0;
+    const void* body = nullptr;
+    void (*call)(const void* body, int task, int thread) = nullptr;
+  };
+
+  void run_loop(const Loop& loop);
+  void take_tasks(int thread);
+  void work(int thread);
+  void stop();
+  // Spins briefly, then sleeps, until `value` is no longer `seen`.
+  void await_change(const std::atomic<int>& value, int seen) const;
+
+  const int threads_;
+  const bool oversubscribed_;
+  Loop loop_;
+  alignas(64) std::atomic<int> generation_{0};
+  alignas(64) std::atomic<int> unclaimed_{0};
+  alignas(64) std::atomic<int> unfinished_{0};
+  std::atomic<bool> stopping_{false};
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+  std::vector<std::thread> workers_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+// The part of the machine that this process may run on.
+struct Topology {
+  std::string cpu_name;
+  int numa_nodes = 1;
+  std::vector<std::vector<int>> cores;  // each physical core's logical CPUs, neighbours adjacent
+};
+
+// Discovered on the first call, before any thread is pinned.
+const Topology& topology();
+
+// One for each physical core, within the cgroups' CPU quota.
+int default_threads();
+
+// The CPUs for thread `index` of `threads`: one physical core, or an equal share of them when there
+// are fewer threads than cores, so that two such processes do not pile onto the same cores. With
+// more threads than cores, every CPU.
+std::vector<int> cpus_of_thread(const Topology& machine, int index, int threads);
+
+// Does nothing where the system forbids it.
+void pin_this_thread(const std::vector<int>& cpus);
+
+}  // namespace lockstep

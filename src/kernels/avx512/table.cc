@@ -1,0 +1,16 @@
+// g++ 12 wrongly warns about the undefined vectors in its own AVX-512 headers.
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+#include <immintrin.h>
+
+#include "kernels/generic/prelude.h"
+
+LOCKSTEP_BEGIN_TARGET("avx2,fma,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+#define LOCKSTEP_ISA avx512
+#include "kernels/avx512/vectors.h"
+// The kernels, over those vectors.
+#include "kernels/generic/table.h"
+LOCKSTEP_END_TARGET

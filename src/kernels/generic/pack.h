@@ -1,0 +1,100 @@
+#pragma once
+
+// From a checkpoint's rows to packed blocks. Each row's words are staged, then transposed.
+
+#include "kernels/generic/quantize.h"
+#include "kernels/generic/small_floats.h"
+
+namespace lockstep::LOCKSTEP_ISA {
+
+inline void recode_fp8_row(const std::byte* codes, const float* scales, int cols, uint32_t* words) {
+  float values[kBlockCols];
+  for (int col = 0; col < kBlockCols; col += kLanes) {
+    store(values + col, col < cols ? E4m3::decode(load_bytes(codes + col)) *
+                                         splat(scales[col / kGroupCols])
+                                   : zeros());
+  }
+  const Int8Scale scale = int8_scale(values, kBlockCols);
+  for (int col = 0; col < kBlockCols; col += kLanes) {
+    store_bytes(words + col / 4,
+                round_to_words(load(values + col) * splat(scale.inverse)) + splat_word(128));
+  }
+  words[32] = std::bit_cast<uint32_t>(scale.step);
+}
+
+// A checkpoint pairs columns 2j and 2j + 1 in a byte; a block pairs j and j + 4.
+LOCKSTEP_INLINE Words interleave_nibbles(Words word) {
+  const Words bytes = (word ^ (word >> 8)) & splat_word(0x0000FF00);
+  word = word ^ bytes ^ (bytes << 8);
+  const Words nibbles = (word ^ (word >> 4)) & splat_word(0x00F000F0);
+  return word ^ nibbles ^ (nibbles << 4);
+}
+
+inline bool holds_fp8_nan(const std::byte* codes, int cols) {
+  uint32_t found = 0;
+  for (int col = 0; col < cols; col += kLanes) {
+    found |= greater_mask(load_bytes(codes + col) & splat_word(0x7F), splat_word(0x7E));
+  }
+  return found != 0;
+}
+
+template <WeightFormat kFormat>
+void stage_row(const StoredPanel& source, int row, int first_col, uint32_t* words) {
+  constexpr int kBits = kFormat == WeightFormat::kFp4    ? 4
+                        : kFormat == WeightFormat::kBf16 ? 16
+                        : kFormat == WeightFormat::kF32  ? 32
+                                                         : 8;
+  const std::byte* values = source.values + row * source.row_stride + first_col * kBits / 8;
+  const int cols = std::min(kBlockCols, source.cols - first_col);
+  const int first_group = first_col / kGroupCols;
+  if constexpr (kFormat == WeightFormat::kInt8) {
+    recode_fp8_row(values, source.fp8_scales + first_group, cols, words);
+    return;
+  }
+  if (cols < kBlockCols) std::fill_n(words, block_lines(kFormat), 0);
+  for (int group = 0; group < cols / kGroupCols; ++group) {
+    std::memcpy(words + group * kBits, values + group * kBits * 4, kBits * 4);
+    if constexpr (kFormat == WeightFormat::kFp8) {
+      words[32 + group] = std::bit_cast<uint32_t>(source.fp8_scales[first_group + group]);
+    } else if constexpr (kFormat == WeightFormat::kFp4) {
+      reinterpret_cast<uint8_t*>(words + 16)[group] =
+          source.fp4_scales[row * source.fp4_scale_stride + first_group + group];
+    }
+  }
+}
+
+template <WeightFormat kFormat>
+void pack_blocks(const StoredPanel& source, std::byte* out) {
+  constexpr int kLines = block_lines(kFormat);
+  constexpr int kValueLines = kLines / kLanes * kLanes;
+  alignas(kLineBytes) uint32_t staged[kLanes][round_up(kLines, kLanes)];
+  for (int col = 0; col < source.cols; col += kBlockCols, out += block_bytes(kFormat)) {
+    for (int row = 0; row < source.rows; ++row) stage_row<kFormat>(source, row, col, staged[row]);
+    for (int line = 0; line < kValueLines; line += kLanes) {
+      transpose(&staged[0][line], sizeof staged[0], source.rows, out + line * kLineBytes, kLineBytes);
+    }
+    for (int line = kValueLines; line < kLines; ++line) {
+      uint32_t scales[kLanes] = {};
+      for (int row = 0; row < source.rows; ++row) scales[row] = staged[row][line];
+      std::memcpy(out + line * kLineBytes, scales, kLineBytes);
+    }
+    if constexpr (kFormat == WeightFormat::kFp4) {
+      for (std::byte* line = out; line < out + kValueLines * kLineBytes; line += kLineBytes) {
+        store(line, interleave_nibbles(load_words(line)));
+      }
+    }
+  }
+}
+
+inline bool pack_panel(const StoredPanel& source, WeightFormat format, std::byte* out) {
+  for (int row = 0; source.format == WeightFormat::kFp8 && row < source.rows; ++row) {
+    if (holds_fp8_nan(source.values + row * source.row_stride, source.cols)) return false;
+  }
+  using enum WeightFormat;
+  constexpr std::array kPackers = {pack_blocks<kInt8>, pack_blocks<kFp4>, pack_blocks<kFp8>,
+                                   pack_blocks<kBf16>, pack_blocks<kF32>};
+  kPackers[static_cast<int>(format)](source, out);
+  return true;
+}
+
+}  // namespace lockstep::LOCKSTEP_ISA

@@ -1,0 +1,42 @@
+#pragma once
+
+// Everything that the kernels use from outside. A table includes this before it widens the
+// compiler's target, so that no shared inline function is compiled with wide instructions and then
+// picked by the linker for portable code.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <climits>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "base/integers.h"
+#include "kernels/kernels.h"
+
+#define LOCKSTEP_INLINE [[gnu::always_inline]] inline
+#define LOCKSTEP_PRAGMA(text) _Pragma(#text)
+// Tiles keep their sums in registers only if their loops are unrolled.
+#define LOCKSTEP_UNROLL LOCKSTEP_PRAGMA(GCC unroll 32)
+#define LOCKSTEP_NO_UNROLL LOCKSTEP_PRAGMA(GCC unroll 1)
+
+#if defined(__clang__)
+#define LOCKSTEP_BEGIN_TARGET(features) \
+  LOCKSTEP_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define LOCKSTEP_END_TARGET LOCKSTEP_PRAGMA(clang attribute pop)
+#else
+#define LOCKSTEP_BEGIN_TARGET(features) \
+  LOCKSTEP_PRAGMA(GCC push_options) LOCKSTEP_PRAGMA(GCC target(features))
+#define LOCKSTEP_END_TARGET LOCKSTEP_PRAGMA(GCC pop_options)
+#endif
+
+namespace lockstep {
+
+// The shape of a register tile: vectors of output rows, by tokens.
+struct TileShape {
+  int panels;
+  int rows;
+};
+
+}  // namespace lockstep

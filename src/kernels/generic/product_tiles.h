@@ -1,0 +1,192 @@
+#pragma once
+
+// One block of a matrix product, for P panels and T tokens. A lane is an output row, so the tile's
+// shape cannot change a result. With `total` the running sum of a row and token:
+//   int8   total = fma(dot * weight scale, token scale, total), where dot is exact
+//   FP4    total = fma(s, token scale / 2, total), where s = fma(dot, group scale, s) by group
+//   float  total = total + s, where s = fma(weight, x, s) by column
+
+#include "kernels/generic/small_floats.h"
+
+namespace lockstep::LOCKSTEP_ISA {
+
+template <typename Input>
+struct Tile {
+  const std::byte* weights;  // the first panel's block
+  size_t panel_stride;
+  const Input* const* inputs;  // each token's row
+  int block;
+  int cols;        // in this block
+  Floats* totals;  // [T, P]
+  // The tiles that share a block take turns to prefetch the next: this one starts `ahead` bytes
+  // after its block and moves `ahead_step` for each line that it reads.
+  size_t ahead;
+  size_t ahead_step;
+};
+
+struct Int8Product {
+  using Input = QuantizedBlock;
+  static constexpr WeightFormat kFormat = WeightFormat::kInt8;
+  static constexpr TileShape kShape = kInt8Tile;
+
+  template <int P, int T>
+  static void run(const Tile<Input>& tile) {
+    const QuantizedBlock* x[T];
+    Words sums[T][P];
+    LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
+      x[t] = tile.inputs[t] + tile.block;
+      for (size_t offset = 0; offset < sizeof(Input); offset += kLineBytes) prefetch(x[t] + 1, offset);
+      LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) sums[t][p] = start_int8(*x[t]);
+    }
+    const std::byte* line = tile.weights;
+    size_t ahead = tile.ahead;
+    LOCKSTEP_NO_UNROLL for (int col = 0; col < kBlockCols; col += 4, line += kLineBytes) {
+      Int8Weights weights[P];
+      LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {
+        weights[p] = load_int8_weights(line + p * tile.panel_stride);
+        prefetch(line + p * tile.panel_stride, ahead);
+      }
+      ahead += tile.ahead_step - kLineBytes;
+      LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
+        LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {
+          sums[t][p] = dot_int8(sums[t][p], weights[p], x[t]->values + col);
+        }
+      }
+    }
+    Floats* totals = tile.totals;
+    LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {
+      const Floats scales = load(line + p * tile.panel_stride);
+      prefetch(line + p * tile.panel_stride, ahead);
+      LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
+        totals[t * P + p] = fma(to_floats(sums[t][p]) * scales, splat(x[t]->scale), totals[t * P + p]);
+      }
+    }
+  }
+};
+
+struct Fp4Product {
+  using Input = QuantizedBlock;
+  static constexpr WeightFormat kFormat = WeightFormat::kFp4;
+  static constexpr TileShape kShape = kFp4Tile;
+
+  template <int P, int T>
+  static void run(const Tile<Input>& tile) {
+    const QuantizedBlock* x[T];
+    Floats scaled[T][P];
+    LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
+      x[t] = tile.inputs[t] + tile.block;
+      for (size_t offset = 0; offset < sizeof(Input); offset += kLineBytes) prefetch(x[t] + 1, offset);
+      LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) scaled[t][p] = zeros();
+    }
+    const std::byte* line = tile.weights;
+    size_t ahead = tile.ahead;
+    LOCKSTEP_NO_UNROLL for (int group = 0; group < kBlockGroups; ++group) {
+      Words sums[T][P];
+      LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
+        LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) sums[t][p] = start_fp4(*x[t], group);
+      }
+      LOCKSTEP_NO_UNROLL for (int step = 0; step < kGroupCols; step += 8, line += kLineBytes) {
+        LOCKSTEP_UNROLL for (int nibble = 0; nibble < 2; ++nibble) {
+          Fp4Weights weights[P];
+          LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {
+            const Words packed = load_words(line + p * tile.panel_stride);
+            weights[p] = decode_fp4_weights(nibble == 0 ? packed : packed >> 4);
+            if (nibble == 0) prefetch(line + p * tile.panel_stride, ahead);
+          }
+          const int col = group * kGroupCols + step + 4 * nibble;
+          LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
+            LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {
+              sums[t][p] = dot_fp4(sums[t][p], weights[p], x[t]->values + col);
+            }
+          }
+          // Reading the line again is cheaper than keeping it in a register.
+          asm volatile("" : "+r"(line));
+        }
+        ahead += tile.ahead_step - kLineBytes;
+      }
+      LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {
+        const Floats scales = fp4_scales(tile.weights + p * tile.panel_stride, group);
+        LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
+          scaled[t][p] = fma(to_floats(finish_fp4(sums[t][p])), scales, scaled[t][p]);
+        }
+      }
+    }
+    Floats* totals = tile.totals;
+    LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) prefetch(line + p * tile.panel_stride, ahead);
+    LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
+      const Floats scale = splat(x[t]->scale * 0.5F);
+      LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {
+        totals[t * P + p] = fma(scaled[t][p], scale, totals[t * P + p]);
+      }
+    }
+  }
+};
+
+template <WeightFormat kWeights>
+struct FloatProduct {
+  using Input = float;
+  static constexpr WeightFormat kFormat = kWeights;
+  // FP8 and FP4 meet floats only in the float precisions, which need not be fast.
+  static constexpr bool kScaled = kFormat == WeightFormat::kFp8 || kFormat == WeightFormat::kFp4;
+  static constexpr TileShape kShape = {kScaled ? 1 : kFloatTile.panels, kFloatTile.rows};
+  static constexpr int kColsPerLine = kBlockCols / (block_lines(kFormat) / kLanes * kLanes);
+
+  // Column `part` of a line.
+  LOCKSTEP_INLINE static Floats column(const std::byte* block, int line, int part) {
+    const Words word = load_words(block + line * kLineBytes);
+    const int group = line * kColsPerLine / kGroupCols;
+    if constexpr (kFormat == WeightFormat::kFp4) {
+      return E2m1::decode(word >> (part % 4 * 8 + part / 4 * 4)) * fp4_scales(block, group);
+    } else if constexpr (kFormat == WeightFormat::kFp8) {
+      return E4m3::decode(word >> (part * 8)) * load(block + (32 + group) * kLineBytes);
+    } else if constexpr (kFormat == WeightFormat::kBf16) {
+      return as_floats(part == 0 ? word << 16 : word & splat_word(0xFFFF0000));
+    } else {
+      return as_floats(word);
+    }
+  }
+
+  template <int P, int T>
+  LOCKSTEP_INLINE static void add_column(const Tile<Input>& tile, const float* (&x)[T], int line,
+                                         int part, Floats (&sums)[T][P]) {
+    Floats weights[P];
+    LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {
+      weights[p] = column(tile.weights + p * tile.panel_stride, line, part);
+    }
+    LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
+      const Floats value = splat(x[t][line * kColsPerLine + part]);
+      LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) sums[t][p] = fma(weights[p], value, sums[t][p]);
+    }
+  }
+
+  template <int P, int T>
+  static void run(const Tile<Input>& tile) {
+    const float* x[T];
+    Floats sums[T][P];
+    LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
+      x[t] = tile.inputs[t] + tile.block * kBlockCols;
+      for (int col = 0; col < kBlockCols; col += kLanes) prefetch(x[t], (kBlockCols + col) * 4);
+      LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) sums[t][p] = zeros();
+    }
+    const int lines = tile.cols / kColsPerLine;
+    LOCKSTEP_NO_UNROLL for (int line = 0; line < lines; ++line) {
+      LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {
+        prefetch(tile.weights + p * tile.panel_stride, tile.ahead + line * tile.ahead_step);
+      }
+      if constexpr (kScaled) {
+        LOCKSTEP_NO_UNROLL for (int part = 0; part < kColsPerLine; ++part) {
+          add_column(tile, x, line, part, sums);
+        }
+      } else {
+        add_column(tile, x, line, 0, sums);
+        if constexpr (kColsPerLine == 2) add_column(tile, x, line, 1, sums);
+      }
+    }
+    Floats* totals = tile.totals;
+    LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
+      LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) totals[t * P + p] = totals[t * P + p] + sums[t][p];
+    }
+  }
+};
+
+}  // namespace lockstep::LOCKSTEP_ISA

@@ -1,0 +1,55 @@
+#pragma once
+
+// Rounding activations to int8.
+
+#include "kernels/generic/lanes.h"
+
+namespace lockstep::LOCKSTEP_ISA {
+
+struct Int8Scale {
+  float step;
+  float inverse;
+};
+
+LOCKSTEP_INLINE Int8Scale int8_scale(const float* x, int n) {
+  // The floor keeps the inverse finite.
+  const float largest = std::max(max_magnitude(x, n), 0x1p-100F);
+  return {largest / 127, 127 / largest};
+}
+
+// Stores one group of whole numbers with its offsets. The block's int8_offset accumulates.
+LOCKSTEP_INLINE void store_group(Words first, Words second, int group, QuantizedBlock& block) {
+  store_bytes(block.values + group * kGroupCols, first);
+  store_bytes(block.values + group * kGroupCols + kLanes, second);
+  Words sums = first + second;
+  sums = sums + exchange<8>(sums);
+  sums = sums + exchange<4>(sums);
+  sums = sums + exchange<1>(sums);
+  int32_t lanes[kLanes];
+  store(lanes, sums);
+  // Lanes are cut to 16 bits so that input that is not a number cannot overflow the products.
+  const int32_t front = static_cast<int16_t>(lanes[0]);
+  const int32_t back = static_cast<int16_t>(lanes[2]);
+  block.fp4_pair_offsets[group][0] = static_cast<int16_t>(-kFp4Bias * front);
+  block.fp4_pair_offsets[group][1] = static_cast<int16_t>(-kFp4Bias * back);
+  block.fp4_offsets[group] = -kFp4Bias * (front + back);
+  block.int8_offset -= 128 * (front + back);
+}
+
+inline void quantize(const float* x, int n, QuantizedBlock* out) {
+  for (int first = 0; first < n; first += kBlockCols, ++out) {
+    const float* values = x + first;
+    const int cols = std::min(n - first, kBlockCols);
+    const Int8Scale scale = int8_scale(values, cols);
+    if (cols < kBlockCols) *out = {};
+    out->scale = scale.step;
+    out->int8_offset = 0;
+    for (int col = 0; col < cols; col += kGroupCols) {
+      store_group(round_to_words(load(values + col) * splat(scale.inverse)),
+                  round_to_words(load(values + col + kLanes) * splat(scale.inverse)), col / kGroupCols,
+                  *out);
+    }
+  }
+}
+
+}  // namespace lockstep::LOCKSTEP_ISA
