@@ -25,7 +25,8 @@ uint64_t parse_size(std::string_view text) {
   }
   const bool known_unit = unit.empty() || unit == "b";
   if (number.ec != std::errc() || !known_unit || !(value >= 1 && value <= 0x1p60)) {
-    fail("\"{}\" is not a size. Write a positive number and a unit, such as 96GiB or 512MiB.", text);
+    fail("\"{}\" is not a size. Write a positive number and a unit, such as 96GiB or 512MiB.",
+         text);
   }
   return static_cast<uint64_t>(value);
 }

@@ -68,7 +68,8 @@ std::optional<uint64_t> memory_left(const fs::path& folder, const MemoryFiles& f
   if (!limit) return std::nullopt;
   uint64_t used = read_number(folder / files.usage).value_or(0);
   for (const char* cache : {"active_file", "inactive_file"}) {
-    used -= std::min(used, read_field(folder / "memory.stat", files.stat_prefix + cache).value_or(0));
+    used -=
+        std::min(used, read_field(folder / "memory.stat", files.stat_prefix + cache).value_or(0));
   }
   return *limit - std::min(*limit, used);
 }

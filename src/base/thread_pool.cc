@@ -54,7 +54,9 @@ void ThreadPool::run_loop(const Loop& loop) {
   generation_.notify_all();
   take_tasks(0);
   while (const int left = unfinished_) await_change(unfinished_, left);
-  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  if (!failed_) return;
+  failed_ = false;
+  std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
 void ThreadPool::take_tasks(int thread) {
@@ -63,10 +65,9 @@ void ThreadPool::take_tasks(int thread) {
     const int ticket = unclaimed_--;
     if (ticket <= 0) break;
     try {
-      loop_.call(loop_.body, loop_.tasks - ticket, thread);
+      if (!failed_) loop_.call(loop_.body, loop_.tasks - ticket, thread);
     } catch (...) {
-      const std::lock_guard lock(failure_mutex_);
-      if (!failure_) failure_ = std::current_exception();
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
     }
     if (--unfinished_ == 0) unfinished_.notify_all();
   }

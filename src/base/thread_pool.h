@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <exception>
-#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -23,8 +22,8 @@ class ThreadPool {
   // Pins the calling thread to the core that the workers leave free for it.
   void pin_caller() const;
 
-  // Calls body(task, thread) for every task below `tasks`, starting them in order. Rethrows the
-  // first exception once all have ended. Allocates nothing.
+  // Calls body(task, thread) for every task below `tasks`, starting them in order. After an
+  // exception no more are started, and it is rethrown. Allocates nothing.
   template <typename Body>
   void run(int tasks, const Body& body) {
     if (tasks == 1 || threads_ == 1) {
@@ -56,8 +55,8 @@ class ThreadPool {
   alignas(64) std::atomic<int> generation_{0};
   alignas(64) std::atomic<int> unclaimed_{0};
   alignas(64) std::atomic<int> unfinished_{0};
-  std::atomic<bool> stopping_{false};
-  std::mutex failure_mutex_;
+  alignas(64) std::atomic<bool> stopping_{false};
+  std::atomic<bool> failed_{false};
   std::exception_ptr failure_;
   std::vector<std::thread> workers_;
 };

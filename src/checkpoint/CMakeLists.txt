@@ -3,3 +3,8 @@ lockstep_library(checkpoint
     checkpoint.cc config.cc download.cc layout.cc locate.cc safetensors.cc settings.cc shards.cc
     synth.cc synth_config.cc synth_folder.cc synth_presets.cc synth_tokenizer.cc synth_weights.cc
   USES lockstep_base)
+
+# Apart, so that what only reads headers does not wait for the kernels to compile.
+lockstep_library(loading
+  SOURCES expert_store.cc packing.cc read_ahead.cc
+  USES lockstep_checkpoint lockstep_kernels)

@@ -51,7 +51,8 @@ struct StoredPanel {
   size_t fp4_scale_stride;
 };
 
-// Twice an FP4 value is a whole number from -12 to 12; integer products add this to make it unsigned.
+// Twice an FP4 value is a whole number from -12 to 12; integer products add this to make it
+// unsigned.
 inline constexpr int kFp4Bias = 12;
 
 // 128 activations of one token, and the sums that cancel the bias of unsigned weights.

@@ -49,7 +49,8 @@ const Kernels& kernels_for(Isa isa) {
     if (table->isa == isa) return *table;
     choices += fmt::format(", {}", name_of(table->isa));
   }
-  fail("--isa {} cannot run on this CPU with this build. Choose one of: {}.", name_of(isa), choices);
+  fail("--isa {} cannot run on this CPU with this build. Choose one of: {}.", name_of(isa),
+       choices);
 }
 
 }  // namespace lockstep

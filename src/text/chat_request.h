@@ -1,6 +1,6 @@
 #pragma once
 
-#include "text/conversation.h"
+#include "lockstep/conversation.h"
 #include "text/json_field.h"
 
 namespace lockstep {

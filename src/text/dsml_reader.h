@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "text/conversation.h"
+#include "lockstep/conversation.h"
 
 namespace lockstep {
 

@@ -5,12 +5,15 @@
 #include <memory>
 #include <vector>
 
-#include "text/conversation.h"
+#include "lockstep/conversation.h"
 #include "text/tokenizer.h"
 
 namespace lockstep {
 
 class PromptTexts;
+
+// Where in its reply the model stands when the prompt ends.
+enum class ReplyStart { kReasoning, kContent, kToolCalls };
 
 struct Prompt {
   std::vector<int32_t> tokens;

@@ -17,13 +17,6 @@ size_t lead_in_length(std::string_view text) {
 
 }  // namespace
 
-Reply& Reply::operator+=(const Reply& next) {
-  reasoning += next.reasoning;
-  content += next.content;
-  tool_calls.insert(tool_calls.end(), next.tool_calls.begin(), next.tool_calls.end());
-  return *this;
-}
-
 ReplyParser::ReplyParser(const Tokenizer& tokenizer, ReplyStart start,
                          const std::vector<Tool>& tools)
     : detokenizer_(tokenizer),

@@ -6,22 +6,13 @@
 #include <string_view>
 #include <vector>
 
-#include "text/conversation.h"
+#include "lockstep/conversation.h"
 #include "text/detokenizer.h"
 #include "text/dsml_reader.h"
+#include "text/prompt_format.h"
 #include "text/tokenizer.h"
 
 namespace lockstep {
-
-// An assistant's reply, or the next part of one. Its texts are valid UTF-8.
-struct Reply {
-  std::string reasoning{};
-  std::string content{};
-  std::vector<ToolCall> tool_calls{};  // Each is whole. The protocol gives them their ids.
-
-  Reply& operator+=(const Reply& next);
-  bool operator==(const Reply&) const = default;
-};
 
 enum class ReplyEnd { kComplete, kCutOff };
 

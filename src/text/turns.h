@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "text/conversation.h"
+#include "lockstep/conversation.h"
 
 namespace lockstep {
 

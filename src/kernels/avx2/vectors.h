@@ -53,8 +53,9 @@ LOCKSTEP_INLINE __m256i narrow(Words a, int mask) {
 }
 LOCKSTEP_INLINE void store_bytes(void* to, Words a) {
   const __m256i halves = narrow(a, 0xFF);
-  _mm_storeu_si128(static_cast<__m128i_u*>(to), _mm_packus_epi16(_mm256_castsi256_si128(halves),
-                                                               _mm256_extracti128_si256(halves, 1)));
+  _mm_storeu_si128(
+      static_cast<__m128i_u*>(to),
+      _mm_packus_epi16(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
 }
 LOCKSTEP_INLINE void store_halves(void* to, Words a) {
   _mm256_storeu_si256(static_cast<__m256i_u*>(to), narrow(a, 0xFFFF));

@@ -12,8 +12,9 @@ namespace lockstep::LOCKSTEP_ISA {
 
 // sums[t][p] += a[k][p] * b[t][k] for each k in order. Strides are in floats.
 template <int P>
-LOCKSTEP_INLINE void add_outer_products(const float* a, int a_stride, const float* b, int b_t_stride,
-                                        int b_k_stride, int depth, Floats (&sums)[4][P]) {
+LOCKSTEP_INLINE void add_outer_products(const float* a, int a_stride, const float* b,
+                                        int b_t_stride, int b_k_stride, int depth,
+                                        Floats (&sums)[4][P]) {
   LOCKSTEP_NO_UNROLL for (int k = 0; k < depth; ++k, a += a_stride, b += b_k_stride) {
     Floats vectors[P];
     LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) vectors[p] = load(a + p * kLanes);
@@ -93,8 +94,8 @@ class Attention {
           LOCKSTEP_UNROLL for (int i = 0; i < 4 * P; ++i) {
             sums[i / P][i % P] = load(logits + i / P * lanes_ + i % P * kLanes);
           }
-          add_outer_products(queries_ + dim * lanes_ + head, lanes_, rows_ + row * row_stride_ + dim,
-                             row_stride_, 1, kDimsPerPass, sums);
+          add_outer_products(queries_ + dim * lanes_ + head, lanes_,
+                             rows_ + row * row_stride_ + dim, row_stride_, 1, kDimsPerPass, sums);
           const int stride = lanes_;
           LOCKSTEP_UNROLL for (int i = 0; i < 4 * P; ++i) {
             store(logits + i / P * stride + i % P * kLanes, sums[i / P][i % P]);
@@ -143,7 +144,8 @@ class Attention {
           const Floats tile_share = splat(tile_share_[head + t]);
           float* out = output(head + t) + dim;
           LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {
-            store(out + p * kLanes, fma(sums[t][p], tile_share, load(out + p * kLanes) * old_share));
+            store(out + p * kLanes,
+                  fma(sums[t][p], tile_share, load(out + p * kLanes) * old_share));
           }
         }
       }

@@ -51,8 +51,8 @@ inline void decode_row(const std::byte* row, int dims, RowFormat format, float* 
     }
   }
   for (int i = 0; i < kRotaryCols; i += kLanes) {
-    store(out + fp8_dims + i, format == RowFormat::kFp8Bf16 ? load_halves(row + 2 * i) << 16
-                                                            : load_words(row + 4 * i));
+    store(out + fp8_dims + i,
+          format == RowFormat::kFp8Bf16 ? load_halves(row + 2 * i) << 16 : load_words(row + 4 * i));
   }
 }
 

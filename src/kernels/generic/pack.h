@@ -10,9 +10,9 @@ namespace lockstep::LOCKSTEP_ISA {
 inline void recode_fp8_row(const std::byte* codes, const float* scales, int cols, uint32_t* words) {
   float values[kBlockCols];
   for (int col = 0; col < kBlockCols; col += kLanes) {
-    store(values + col, col < cols ? E4m3::decode(load_bytes(codes + col)) *
-                                         splat(scales[col / kGroupCols])
-                                   : zeros());
+    store(values + col,
+          col < cols ? E4m3::decode(load_bytes(codes + col)) * splat(scales[col / kGroupCols])
+                     : zeros());
   }
   const Int8Scale scale = int8_scale(values, kBlockCols);
   for (int col = 0; col < kBlockCols; col += kLanes) {
@@ -71,7 +71,8 @@ void pack_blocks(const StoredPanel& source, std::byte* out) {
   for (int col = 0; col < source.cols; col += kBlockCols, out += block_bytes(kFormat)) {
     for (int row = 0; row < source.rows; ++row) stage_row<kFormat>(source, row, col, staged[row]);
     for (int line = 0; line < kValueLines; line += kLanes) {
-      transpose(&staged[0][line], sizeof staged[0], source.rows, out + line * kLineBytes, kLineBytes);
+      transpose(&staged[0][line], sizeof staged[0], source.rows, out + line * kLineBytes,
+                kLineBytes);
     }
     for (int line = kValueLines; line < kLines; ++line) {
       uint32_t scales[kLanes] = {};

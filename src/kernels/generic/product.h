@@ -15,10 +15,11 @@ constexpr auto tiles_by_rows(std::integer_sequence<int, T...> /*rows*/) {
 }
 
 template <typename Product, int P>
-void multiply_pass(const PanelRange& weights, int panel, const typename Product::Input* const* inputs,
-                   float* const* outputs, int rows) {
+void multiply_pass(const PanelRange& weights, int panel,
+                   const typename Product::Input* const* inputs, float* const* outputs, int rows) {
   constexpr int kRows = Product::kShape.rows;
-  static constexpr auto kTiles = tiles_by_rows<Product, P>(std::make_integer_sequence<int, kRows>());
+  static constexpr auto kTiles =
+      tiles_by_rows<Product, P>(std::make_integer_sequence<int, kRows>());
   constexpr size_t kBlockBytes = block_bytes(Product::kFormat);
 
   Floats totals[kRowsPerPass * P];

@@ -35,7 +35,8 @@ struct Int8Product {
     Words sums[T][P];
     LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
       x[t] = tile.inputs[t] + tile.block;
-      for (size_t offset = 0; offset < sizeof(Input); offset += kLineBytes) prefetch(x[t] + 1, offset);
+      for (size_t offset = 0; offset < sizeof(Input); offset += kLineBytes)
+        prefetch(x[t] + 1, offset);
       LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) sums[t][p] = start_int8(*x[t]);
     }
     const std::byte* line = tile.weights;
@@ -58,7 +59,8 @@ struct Int8Product {
       const Floats scales = load(line + p * tile.panel_stride);
       prefetch(line + p * tile.panel_stride, ahead);
       LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
-        totals[t * P + p] = fma(to_floats(sums[t][p]) * scales, splat(x[t]->scale), totals[t * P + p]);
+        totals[t * P + p] =
+            fma(to_floats(sums[t][p]) * scales, splat(x[t]->scale), totals[t * P + p]);
       }
     }
   }
@@ -75,7 +77,8 @@ struct Fp4Product {
     Floats scaled[T][P];
     LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
       x[t] = tile.inputs[t] + tile.block;
-      for (size_t offset = 0; offset < sizeof(Input); offset += kLineBytes) prefetch(x[t] + 1, offset);
+      for (size_t offset = 0; offset < sizeof(Input); offset += kLineBytes)
+        prefetch(x[t] + 1, offset);
       LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) scaled[t][p] = zeros();
     }
     const std::byte* line = tile.weights;
@@ -184,7 +187,8 @@ struct FloatProduct {
     }
     Floats* totals = tile.totals;
     LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
-      LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) totals[t * P + p] = totals[t * P + p] + sums[t][p];
+      LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) totals[t * P + p] =
+          totals[t * P + p] + sums[t][p];
     }
   }
 };

@@ -46,8 +46,8 @@ inline void quantize(const float* x, int n, QuantizedBlock* out) {
     out->int8_offset = 0;
     for (int col = 0; col < cols; col += kGroupCols) {
       store_group(round_to_words(load(values + col) * splat(scale.inverse)),
-                  round_to_words(load(values + col + kLanes) * splat(scale.inverse)), col / kGroupCols,
-                  *out);
+                  round_to_words(load(values + col + kLanes) * splat(scale.inverse)),
+                  col / kGroupCols, *out);
     }
   }
 }

@@ -7,7 +7,9 @@
 namespace lockstep::LOCKSTEP_ISA {
 
 // An E8M0 scale. Byte 0 stands for 2^-127 and is read as zero.
-LOCKSTEP_INLINE Floats power_of_two(Words biased_exponent) { return as_floats(biased_exponent << 23); }
+LOCKSTEP_INLINE Floats power_of_two(Words biased_exponent) {
+  return as_floats(biased_exponent << 23);
+}
 LOCKSTEP_INLINE float power_of_two(uint32_t biased_exponent) {
   return std::bit_cast<float>(biased_exponent << 23);
 }
@@ -40,7 +42,8 @@ struct SmallFloat {
     const Floats magic = binade * splat(1 << kShift);
     const Floats rounded = (abs(value) + magic) - magic;
     const Floats f = max(rounded, (rounded + smallest) * splat(0.5F));
-    return ((as_words(f) - splat_word(kRebias)) >> kShift) | (as_words(value) >> 31 << kSignPosition);
+    return ((as_words(f) - splat_word(kRebias)) >> kShift) |
+           (as_words(value) >> 31 << kSignPosition);
   }
 };
 

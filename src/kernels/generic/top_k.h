@@ -44,7 +44,8 @@ inline void top_k(float* scores, int n, int k, int32_t* indices) {
   for (int i = 0; i < n; i += kLanes) {
     const Words keys = load_words(scores + i);
     const uint32_t sure = greater_mask(keys, splat_word(static_cast<uint32_t>(high)));
-    uint32_t candidates = ties > 0 ? greater_mask(keys, splat_word(static_cast<uint32_t>(low))) : sure;
+    uint32_t candidates =
+        ties > 0 ? greater_mask(keys, splat_word(static_cast<uint32_t>(low))) : sure;
     for (; candidates != 0; candidates &= candidates - 1) {
       const int lane = std::countr_zero(candidates);
       if ((sure >> lane & 1) != 0 || ties-- > 0) *indices++ = i + lane;

@@ -65,12 +65,12 @@ inline Words splat_word(uint32_t value) {
 }
 inline float first_lane(Floats a) { return a.lane[0]; }
 
-#define LOCKSTEP_LANEWISE(Vector, name, expression)       \
-  inline Vector name(Vector left, Vector right) {         \
-    return each_lane<Vector>([&](int i) {                 \
-      const auto a = left.lane[i], b = right.lane[i];     \
-      return expression;                                  \
-    });                                                   \
+#define LOCKSTEP_LANEWISE(Vector, name, expression)   \
+  inline Vector name(Vector left, Vector right) {     \
+    return each_lane<Vector>([&](int i) {             \
+      const auto a = left.lane[i], b = right.lane[i]; \
+      return expression;                              \
+    });                                               \
   }
 LOCKSTEP_LANEWISE(Floats, operator+, a + b)
 LOCKSTEP_LANEWISE(Floats, operator-, a - b)
@@ -101,7 +101,8 @@ inline Words operator>>(Words a, int bits) {
 
 // These two read words as signed. Bit i of a mask belongs to lane i.
 inline Floats to_floats(Words a) {
-  return each_lane<Floats>([&](int i) { return static_cast<float>(static_cast<int32_t>(a.lane[i])); });
+  return each_lane<Floats>(
+      [&](int i) { return static_cast<float>(static_cast<int32_t>(a.lane[i])); });
 }
 inline uint32_t greater_mask(Words a, Words b) {
   uint32_t mask = 0;
@@ -148,7 +149,8 @@ inline Words start_int8(const QuantizedBlock& /*block*/) { return splat_word(0);
 inline Words dot_int8(Words sums, const Int8Weights& weights, const int8_t* x) {
   return each_lane<Words>([&](int i) {
     const int8_t* w = weights.value[i];
-    return sums.lane[i] + static_cast<uint32_t>(w[0] * x[0] + w[1] * x[1] + w[2] * x[2] + w[3] * x[3]);
+    return sums.lane[i] +
+           static_cast<uint32_t>(w[0] * x[0] + w[1] * x[1] + w[2] * x[2] + w[3] * x[3]);
   });
 }
 

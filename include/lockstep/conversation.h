@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// What every protocol's request becomes. JSON is kept as text, in any spacing.
+// A conversation and the reply to it. JSON is kept as text, in any spacing.
 // Members have initialisers so that `{Role::kUser, "Hi"}` compiles without a warning.
 
 enum class Role { kSystem, kUser, kAssistant, kTool, kDeveloper, kLatestReminder };
@@ -15,9 +15,6 @@ enum class Effort { kLow, kHigh, kMax };
 
 // To require one tool, list only that one.
 enum class ToolChoice { kAuto, kRequired };
-
-// Where in its reply the model stands when the prompt ends.
-enum class ReplyStart { kReasoning, kContent, kToolCalls };
 
 struct Tool {
   std::string name{};
@@ -68,6 +65,21 @@ struct Conversation {
   bool continue_last_message = false;
   // Whether a last user turn is followed by the opening of the reply.
   bool open_reply = true;
+};
+
+// An assistant's reply, or the next part of one. Its texts are valid UTF-8.
+struct Reply {
+  std::string reasoning{};
+  std::string content{};
+  std::vector<ToolCall> tool_calls{};  // Each is whole. The protocol gives them their ids.
+
+  Reply& operator+=(const Reply& next) {
+    reasoning += next.reasoning;
+    content += next.content;
+    tool_calls.insert(tool_calls.end(), next.tool_calls.begin(), next.tool_calls.end());
+    return *this;
+  }
+  bool operator==(const Reply&) const = default;
 };
 
 }  // namespace lockstep

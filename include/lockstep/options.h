@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+
+#include "lockstep/arithmetic.h"
+
+namespace lockstep {
+
+inline constexpr int kMaxSpeculativeTokens = 16;
+
+// How to run a model. None of these but `precision` changes a result. What is left empty is chosen
+// from the machine and the model.
+struct Options {
+  Precision precision = Precision::kInt8;
+  Isa isa = Isa::kAuto;
+  std::optional<int> threads{};
+
+  std::optional<int> max_model_len{};  // the longest sequence, prompt and reply together
+  int max_num_seqs = 16;               // the most that run at once
+  int max_num_batched_tokens = 512;    // the most rows in a step
+  int max_queued = 4096;               // the most choices that may be running or waiting
+
+  // The depth of drafts; 0 is off. Empty follows the measured gain.
+  std::optional<int> num_speculative_tokens{};
+
+  bool enable_prefix_caching = true;
+  std::filesystem::path cache_dir{};  // keeps prefixes across restarts
+  uint64_t cache_dir_size = uint64_t{32} << 30;
+
+  std::optional<uint64_t> memory{};  // experts that do not fit are read from disk
+  std::optional<uint64_t> kv_cache_memory{};
+
+  // Told how far loading has come, in bytes, by one thread at a time.
+  std::function<void(uint64_t done, uint64_t total)> progress{};
+};
+
+}  // namespace lockstep

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+#include "kernels/machine.h"
+#include "kernels/matrix.h"
+
+namespace lockstep {
+
+// Bytes done and bytes in all. Called from one thread at a time.
+using Progress = std::function<void(uint64_t done, uint64_t total)>;
+
+// A stored matrix's packed shape, without data or seams. Only FP8 changes format, and only in int8.
+Matrix packed_shape(const StoredMatrix& stored, Precision precision);
+
+// Reads weights from the shards straight into their final place, on all threads. Each thread holds
+// one small piece of a file at a time.
+class Packer {
+ public:
+  static constexpr uint64_t kBytesPerThread = uint64_t{2} << 20;
+
+  void add(const StoredMatrix& stored, const Matrix& target);
+  // Copies a tensor's bytes.
+  void add_copy(const Tensor& tensor, std::byte* target);
+  // Widens a small F32 or BF16 tensor.
+  void add_floats(const Tensor& tensor, float* target);
+
+  // Does and forgets what was added.
+  void run(const Machine& machine, const Progress& progress = {});
+
+ private:
+  struct Piece {
+    enum class Kind { kPanels, kCopy, kFloats } kind;
+    StoredMatrix stored;
+    Matrix target;
+    uint64_t from;   // a stored row, or a byte to copy
+    uint64_t bytes;  // read from the weight tensor
+  };
+  struct Staging {
+    std::vector<std::byte> values;
+    std::vector<uint8_t> scale_bytes;
+    std::vector<float> fp8_scales;
+  };
+
+  static void pack_panels(const Piece& piece, const Kernels& kernels, Staging& staging);
+  static void read_fp8_scales(const StoredMatrix& stored, int row, Staging& staging);
+
+  std::vector<Piece> pieces_;
+  std::vector<Staging> staging_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "model/attention.h"
+#include "model/head.h"
+#include "model/hyper_connection.h"
+#include "model/moe.h"
+
+namespace lockstep {
+
+// The parts that the trunk and the drafters are both made of, with their buffers.
+class Layers {
+ public:
+  Layers(Weights& model_weights, const KvCache& cache, const Machine& machine, Scratch& scratch);
+
+  // Starts work on a plan's rows. The plan must outlive the pass.
+  Pass begin(const StepPlan& plan);
+  // Takes the streams through one layer.
+  void run(const Pass& pass, const LayerWeights& layer);
+
+  const Weights& weights;
+  Observer observer;
+  Products products;
+  HyperConnections residual;
+  Attention attention;
+  Moe moe;
+  Head head;
+
+ private:
+  const KvCache& cache_;
+  const Machine machine_;
+  Rotary plain_rotary_;
+  Rotary compressed_rotary_;
+  Rows<Rotation> rotations_;
+};
+
+}  // namespace lockstep

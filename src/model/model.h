@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "model/drafter.h"
+
+namespace lockstep {
+
+// The forward pass over a batch of rows from any number of sequences. Prefill, decode and the
+// verification of drafts are all this one path. A model owns scratch only, so another can be made
+// over the same weights with other threads or kernels.
+class Model {
+ public:
+  Model(Weights& weights, const KvCache& cache, const Machine& machine, const PlanShape& shape,
+        Scratch& scratch);
+
+  // Runs the trunk, and stores the rows in the cache.
+  void forward(const StepPlan& plan);
+  // The logits of some rows of the last forward pass, at most capacity.logit_rows at a time.
+  Rows<float> logits(std::span<const int32_t> rows);
+
+  // Null unless the weights hold one.
+  Drafter* drafter() { return drafter_.get(); }
+  const Products& products() const { return layers_.products; }
+  void set_observer(Observer observer) { layers_.observer = std::move(observer); }
+
+ private:
+  Layers layers_;
+  std::unique_ptr<Drafter> drafter_;
+  std::optional<Pass> pass_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,107 @@
+#pragma once
+
+// Buffers with a row for each token of a step. All are allocated at start-up.
+
+#include <vector>
+
+#include "base/arena.h"
+#include "base/integers.h"
+#include "kernels/kernels.h"
+
+namespace lockstep {
+
+template <typename T>
+struct Rows {
+  T* data = nullptr;
+  size_t stride = 0;
+
+  T* operator[](int row) const { return data + row * stride; }
+  Rows from(int row, size_t col = 0) const { return {data + row * stride + col, stride}; }
+};
+
+// The input of matrix products: floats, and in int8 their quantized form too. No block spans two
+// segments.
+struct Activations {
+  Rows<float> values;
+  Rows<QuantizedBlock> blocks;
+  int segment_cols = 0;
+
+  int segment_blocks() const { return ceil_div(segment_cols, kBlockCols); }
+
+  // Call it once a segment's values are final.
+  void quantize(const Kernels& kernels, int row, int segment = 0) const {
+    if (blocks.data == nullptr) return;
+    kernels.quantize(values[row] + segment * segment_cols, segment_cols,
+                     blocks[row] + segment * segment_blocks());
+  }
+
+  Activations from(int row, int segment = 0) const {
+    return {values.from(row, segment * segment_cols),
+            blocks.data == nullptr ? blocks : blocks.from(row, segment * segment_blocks()),
+            segment_cols};
+  }
+};
+
+// The most that a model has to handle at once.
+struct Capacity {
+  int rows = 1;
+  int logit_rows = 1;
+  int positions = 1;
+  int threads = 1;
+};
+
+// Hands out the buffers, and lists those with rows so that the unused ones can be checked.
+class Scratch {
+ public:
+  struct Buffer {
+    std::byte* data;
+    size_t row_bytes;
+    int rows;
+    int rows_per_token;  // a step of n tokens touches at most n times this many
+  };
+
+  Scratch(Arena& arena, const Capacity& capacity, Precision precision)
+      : arena_(arena), capacity_(capacity), precision_(precision) {}
+
+  Arena& arena() { return arena_; }
+  const Capacity& capacity() const { return capacity_; }
+  Precision precision() const { return precision_; }
+  const std::vector<Buffer>& buffers() const { return buffers_; }
+
+  // `count` rows, by default as many as a full step needs.
+  template <typename T>
+  Rows<T> rows(size_t width, int rows_per_token = 1, int count = 0) {
+    if (count == 0) count = capacity_.rows * rows_per_token;
+    // Kernels write whole vectors, and the extra one keeps rows out of each other's cache sets.
+    const size_t stride = sizeof(T) == sizeof(float) ? round_up(width, kLanes) + kLanes : width;
+    T* data = arena_.take<T>(stride * count);
+    buffers_.push_back(
+        {reinterpret_cast<std::byte*>(data), stride * sizeof(T), count, rows_per_token});
+    return {data, stride};
+  }
+
+  Activations activations(int segment_cols, int segments = 1, int rows_per_token = 1,
+                          int count = 0) {
+    Activations made = {
+        rows<float>(size_t{1} * segment_cols * segments, rows_per_token, count), {}, segment_cols};
+    if (precision_ == Precision::kInt8) {
+      made.blocks = rows<QuantizedBlock>(made.segment_blocks() * segments, rows_per_token, count);
+    }
+    return made;
+  }
+
+  // A row for each thread.
+  template <typename T>
+  Rows<T> per_thread(size_t width) {
+    const size_t stride = round_up(width, kLineBytes);
+    return {arena_.take<T>(stride * capacity_.threads), stride};
+  }
+
+ private:
+  Arena& arena_;
+  Capacity capacity_;
+  Precision precision_;
+  std::vector<Buffer> buffers_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,163 @@
+#include "model/weights.h"
+
+#include <cstring>
+
+#include "base/error.h"
+
+namespace lockstep {
+namespace {
+
+Config config_in_use(Config config, bool with_drafter) {
+  if (!with_drafter) {
+    config.drafter = DrafterKind::kNone;
+    config.drafter_blocks = 0;
+  }
+  return config;
+}
+
+std::string layer_prefix(const Config& config, int number) {
+  return number < config.layers ? fmt::format("layers.{}.", number)
+                                : fmt::format("mtp.{}.", number - config.layers);
+}
+
+std::vector<std::string> layer_prefixes(const Config& config) {
+  std::vector<std::string> prefixes(config.layers + config.drafter_blocks);
+  for (size_t i = 0; i < prefixes.size(); ++i)
+    prefixes[i] = layer_prefix(config, static_cast<int>(i));
+  return prefixes;
+}
+
+}  // namespace
+
+void Embedding::read(const Kernels& kernels, int32_t token, float* out) const {
+  const size_t first = size_t{1} * token * width;
+  if (bf16) {
+    kernels.widen_bf16(reinterpret_cast<const uint16_t*>(data) + first, width, out);
+  } else {
+    std::memcpy(out, data + first * sizeof(float), width * sizeof(float));
+  }
+}
+
+Weights::Weights(const Checkpoint& checkpoint, Precision weights_precision, bool with_drafter,
+                 Arena& arena)
+    : config(config_in_use(checkpoint.config(), with_drafter)),
+      precision(weights_precision),
+      experts(checkpoint, layer_prefixes(config), precision),
+      checkpoint_(checkpoint),
+      arena_(arena) {
+  embedding = table("embed.weight");
+  for (int number = 0; number < config.layers; ++number) layers.push_back(layer(number));
+  head_mix = mix("hc_head", "norm.weight");
+  head = matrix("head");
+  hash_routes = arena.take<int32_t>(size_t{1} * config.hash_layers * config.vocab_size *
+                                    config.experts_per_token);
+  trunk_matrix_bytes_ = matrix_bytes_;
+  if (config.drafter != DrafterKind::kNone) lay_out_drafter();
+}
+
+void Weights::load(int expert_slots, const Machine& machine, const Progress& progress) {
+  // First, so that a bad id is found before the long part.
+  for (int number = 0; number < config.hash_layers; ++number) {
+    const std::vector<int32_t> routes = checkpoint_.read_hash_routes(number);
+    std::copy(routes.begin(), routes.end(), hash_routes + number * routes.size());
+  }
+  experts.allocate(expert_slots, arena_, packer_);
+  packer_.run(machine, progress);
+}
+
+uint64_t Weights::bytes_per_token() const {
+  return trunk_matrix_bytes_ + experts.slot_bytes() * config.layers * config.experts_per_token;
+}
+
+Matrix Weights::matrix(const std::string& name, int segment_cols) {
+  const StoredMatrix stored = checkpoint_.matrix(name);
+  Matrix packed = packed_shape(stored, precision);
+  if (segment_cols > 0) packed.segment_cols = std::min(segment_cols, packed.cols);
+  packed.data = arena_.take<std::byte>(packed.bytes());
+  packer_.add(stored, packed);
+  matrix_bytes_ += packed.bytes();
+  return packed;
+}
+
+const float* Weights::floats(const std::string& name) {
+  const Tensor& tensor = checkpoint_.tensor(name);
+  auto* values = arena_.take<float>(tensor.bytes / (tensor.type == DType::kBf16 ? 2 : 4));
+  packer_.add_floats(tensor, values);
+  return values;
+}
+
+Embedding Weights::table(const std::string& name) {
+  const Tensor& tensor = checkpoint_.tensor(name);
+  const Embedding made = {arena_.take<std::byte>(tensor.bytes), static_cast<int>(tensor.shape[1]),
+                          tensor.type == DType::kBf16};
+  packer_.add_copy(tensor, made.data);
+  return made;
+}
+
+MixWeights Weights::mix(const std::string& stem, const std::string& norm) {
+  return {matrix(stem + "_fn", kSeamCols), floats(stem + "_base"), floats(stem + "_scale"),
+          floats(norm)};
+}
+
+CompressorWeights Weights::compressor(const std::string& prefix) {
+  return {matrix(prefix + "wkv"), matrix(prefix + "wgate"), floats(prefix + "ape"),
+          floats(prefix + "norm.weight")};
+}
+
+AttentionWeights Weights::attention(const std::string& prefix, int ratio) {
+  AttentionWeights made;
+  made.wq_a = matrix(prefix + "wq_a");
+  made.wq_b = matrix(prefix + "wq_b");
+  made.wkv = matrix(prefix + "wkv", kSeamCols);
+  // A group is a run of whole panels.
+  const Matrix wo_a = matrix(prefix + "wo_a");
+  for (int group = 0; group < config.output_groups; ++group) {
+    Matrix& part = made.wo_a.emplace_back(wo_a);
+    part.rows = config.output_rank;
+    if (wo_a.data != nullptr) part.data += group * part.bytes();
+  }
+  made.wo_b = matrix(prefix + "wo_b", config.output_rank);
+  made.q_norm = floats(prefix + "q_norm.weight");
+  made.kv_norm = floats(prefix + "kv_norm.weight");
+  made.sinks = floats(prefix + "attn_sink");
+  if (ratio > 0) made.compressor = compressor(prefix + "compressor.");
+  if (ratio == kShortRatio) {
+    made.indexer = {matrix(prefix + "indexer.wq_b"),
+                    matrix(prefix + "indexer.weights_proj", kSeamCols),
+                    compressor(prefix + "indexer.compressor.")};
+  }
+  return made;
+}
+
+LayerWeights Weights::layer(int number) {
+  const std::string prefix = layer_prefix(config, number);
+  const std::string shared = prefix + "ffn.shared_experts.";
+  LayerWeights made;
+  made.number = number;
+  made.ratio = number < config.layers ? config.compress_ratios[number] : 0;
+  made.attention_mix = mix(prefix + "hc_attn", prefix + "attn_norm.weight");
+  made.attention = attention(prefix + "attn.", made.ratio);
+  made.moe_mix = mix(prefix + "hc_ffn", prefix + "ffn_norm.weight");
+  made.moe.gate = matrix(prefix + "ffn.gate", kSeamCols);
+  if (number >= config.hash_layers) made.moe.bias = floats(prefix + "ffn.gate.bias");
+  made.moe.shared = {matrix(shared + "w1"), matrix(shared + "w3"), matrix(shared + "w2")};
+  return made;
+}
+
+void Weights::lay_out_drafter() {
+  for (int block = 0; block < config.drafter_blocks; ++block) {
+    layers.push_back(layer(config.layers + block));
+  }
+  const std::string last = layer_prefix(config, layers.back().number);
+  drafter_head_mix = mix(last + "hc_head", last + "norm.weight");
+  if (config.drafter == DrafterKind::kMtp) {
+    mtp = {matrix("mtp.0.e_proj"), matrix("mtp.0.h_proj"), floats("mtp.0.enorm.weight"),
+           floats("mtp.0.hnorm.weight")};
+  } else {
+    dspark = {matrix("mtp.0.main_proj"), floats("mtp.0.main_norm.weight"),
+              table(last + "markov_head.markov_w1.weight"), matrix(last + "markov_head.markov_w2"),
+              floats(last + "confidence_head.proj.weight")};
+  }
+}
+
+}  // namespace lockstep
