@@ -27,6 +27,11 @@ class PageStore {
   // Copies the sections before it returns.
   virtual void save(const Digest& key, PagePart part,
                     std::span<const std::span<std::byte>> sections) = 0;
+
+  // Marks a prefix as used: `prefix` holds its pages' keys from the first. Call it after loading a
+  // prefix and after a run of saves, so that eviction shortens the prefix from its end. It costs a
+  // few microseconds a page.
+  virtual void touch(std::span<const Digest> /*prefix*/) {}
 };
 
 }  // namespace lockstep

@@ -1,0 +1,176 @@
+#include "checkpoint/identity.h"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/private_folder.h"
+#include "base/sizes.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint64_t kChunkBytes = kMiB;
+
+template <typename... Values>
+std::string joined(const Values&... values) {
+  return (fmt::format("{};", values) + ...);
+}
+
+// The bindings stop compiling when a field is added, so that none is forgotten.
+Digest config_digest(const Config& config) {
+  const auto& [vocab, hidden, layers, positions, bos, eos, norm_eps, hc_eps, sinkhorn, heads,
+               head_dim, q_rank, groups, output_rank, window, ratios, index_heads, index_topk,
+               theta, compress_theta, yarn, experts, per_token, width, hash_layers, routed_scale,
+               swiglu_limit, drafter, drafter_blocks, dspark] = config;
+  const auto& [factor, original_positions, beta_fast, beta_slow] = yarn;
+  const auto& [block_size, noise_token, markov_rank, targets] = dspark;
+  std::string text =
+      joined(vocab, hidden, layers, positions, bos, eos, norm_eps, hc_eps, sinkhorn, heads,
+             head_dim, q_rank, groups, output_rank, window, index_heads, index_topk, theta,
+             compress_theta, experts, per_token, width, hash_layers, routed_scale, swiglu_limit,
+             static_cast<int>(drafter), drafter_blocks, factor, original_positions, beta_fast,
+             beta_slow, block_size, noise_token, markov_rank);
+  for (const int ratio : ratios) text += joined(ratio);
+  for (const int target : targets) text += joined(target);
+  return sha256({std::as_bytes(std::span(text))});
+}
+
+// Device, inode, length, and the seconds and nanoseconds of mtime and of ctime.
+using Stamp = std::array<int64_t, 7>;
+
+Stamp stamp_of(const fs::path& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) != 0) {
+    fail("{} went missing while in use. Restore the file.", path.string());
+  }
+  return {static_cast<int64_t>(status.st_dev),
+          static_cast<int64_t>(status.st_ino),
+          status.st_size,
+          status.st_mtim.tv_sec,
+          status.st_mtim.tv_nsec,
+          status.st_ctim.tv_sec,
+          status.st_ctim.tv_nsec};
+}
+
+// Within one tick of the file system's clock, a file can change again and keep its stamp.
+bool has_settled(const Stamp& stamp) {
+  using namespace std::chrono;
+  const auto changed = seconds(stamp[5]) + nanoseconds(stamp[6]);
+  const auto tick = milliseconds(stamp[6] == 0 ? 2000 : 20);
+  return system_clock::now().time_since_epoch() > changed + tick;
+}
+
+// What is remembered of one shard. `seal` binds the digest to the stamp, and shows damage.
+struct Memo {
+  Digest digest{};
+  Digest seal{};
+};
+
+Digest seal_of(const Stamp& stamp, const Digest& digest) {
+  return sha256({std::as_bytes(std::span(stamp)), digest});
+}
+
+fs::path memo_path(const fs::path& folder, const Stamp& stamp) {
+  return folder / fmt::format("{:x}-{:x}.lockstep-shard", static_cast<uint64_t>(stamp[0]),
+                              static_cast<uint64_t>(stamp[1]));
+}
+
+std::optional<Digest> recall(const fs::path& folder, const Stamp& stamp) try {
+  if (folder.empty()) return {};
+  Memo memo;
+  File::open(memo_path(folder, stamp)).read(0, std::as_writable_bytes(std::span(&memo, 1)));
+  if (memo.seal != seal_of(stamp, memo.digest)) return {};
+  return memo.digest;
+} catch (const Error&) {
+  return {};
+}
+
+void remember(const fs::path& folder, const Stamp& stamp, const Digest& digest) try {
+  if (folder.empty()) return;
+  const Memo memo = {digest, seal_of(stamp, digest)};
+  create_private_folder(folder);
+  File::create(memo_path(folder, stamp), kPrivateFileMode)
+      .write(0, std::as_bytes(std::span(&memo, 1)));
+} catch (const Error&) {
+  return;  // The next start reads the shard again.
+}
+
+Digest hash_file(const File& file, ThreadPool& pool, const std::function<void(uint64_t)>& on_read) {
+  const uint64_t size = file.size();
+  std::vector<XXH128_canonical_t> hashes(ceil_div(size, kChunkBytes));
+  std::vector<std::vector<std::byte>> buffers(pool.threads());
+  pool.run(static_cast<int>(hashes.size()), [&](int chunk, int thread) {
+    const uint64_t offset = chunk * kChunkBytes;
+    std::vector<std::byte>& buffer = buffers[thread];
+    buffer.resize(std::min(kChunkBytes, size - offset));
+    file.read(offset, buffer);
+    XXH128_canonicalFromHash(&hashes[chunk], XXH3_128bits(buffer.data(), buffer.size()));
+    on_read(buffer.size());
+  });
+  return sha256({std::as_bytes(std::span(hashes))});
+}
+
+struct Shard {
+  fs::path path;
+  Stamp stamp;
+  std::optional<Digest> digest;
+};
+
+// In the order of their first tensors' names, since the files' names must not matter.
+std::vector<Shard> list_shards(const Checkpoint& checkpoint, const fs::path& memo_folder) {
+  std::vector<Shard> shards;
+  std::set<const File*> seen;
+  for (const auto& [name, tensor] : checkpoint.tensors()) {
+    if (!seen.insert(tensor.file.get()).second) continue;
+    const Stamp stamp = stamp_of(tensor.file->path());
+    shards.push_back({tensor.file->path(), stamp, recall(memo_folder, stamp)});
+  }
+  return shards;
+}
+
+}  // namespace
+
+Digest weights_identity(const Checkpoint& checkpoint, const fs::path& memo_folder, ThreadPool& pool,
+                        const std::function<void(uint64_t done, uint64_t total)>& progress) {
+  const std::vector<Shard> shards = list_shards(checkpoint, memo_folder);
+  uint64_t total = 0;
+  for (const Shard& shard : shards) total += shard.digest ? 0 : shard.stamp[2];
+  uint64_t done = 0;
+  std::mutex mutex;
+  const auto on_read = [&](uint64_t bytes) {
+    const std::lock_guard lock(mutex);
+    done += bytes;
+    if (progress) progress(done, total);
+  };
+
+  std::vector<Digest> digests = {config_digest(checkpoint.config())};
+  for (const Shard& shard : shards) {
+    if (shard.digest) {
+      digests.push_back(*shard.digest);
+      continue;
+    }
+    const bool settled = has_settled(shard.stamp);
+    digests.push_back(hash_file(File::open(shard.path), pool, on_read));
+    if (stamp_of(shard.path) != shard.stamp) {
+      fail("{} changed while it was being read. Start again once it is complete.",
+           shard.path.string());
+    }
+    if (settled) remember(memo_folder, shard.stamp, digests.back());
+  }
+  return sha256({std::as_bytes(std::span(digests))});
+}
+
+}  // namespace lockstep
