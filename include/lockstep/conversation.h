@@ -16,10 +16,14 @@ enum class Effort { kLow, kHigh, kMax };
 // To require one tool, list only that one.
 enum class ToolChoice { kAuto, kRequired };
 
+// The response schema that asks for any JSON object.
+inline constexpr const char* kJsonObject = R"({"type": "json_object"})";
+
 struct Tool {
   std::string name{};
   std::string description{};
   std::string parameters = "{}";  // A JSON schema.
+  bool strict = false;            // Refuses a schema with keywords that would not be enforced.
 };
 
 struct ToolCall {
@@ -59,7 +63,8 @@ struct Conversation {
 
   std::vector<Tool> tools{};
   ToolChoice tool_choice = ToolChoice::kAuto;
-  std::string response_schema{};  // Empty for none.
+  std::string response_schema{};  // A JSON schema, or kJsonObject. Empty for none.
+  bool strict_response = false;   // As a tool's `strict`.
 
   // The last message is the assistant's, and the reply continues it.
   bool continue_last_message = false;

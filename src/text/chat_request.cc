@@ -59,6 +59,7 @@ std::vector<Tool> read_tools(const JsonField& list) {
       function["name"].refuse("must not be empty, or hold a quote or a line break");
     }
     if (function["parameters"].present()) tool.parameters = read_schema(function["parameters"]);
+    tool.strict = function["strict"].boolean_or(false);
     tools.push_back(std::move(tool));
   }
   return tools;
@@ -170,13 +171,17 @@ void read_tool_choice(const JsonField& choice, Conversation& conversation) {
   }
 }
 
-std::string read_response_schema(const JsonField& format) {
-  if (!format.present()) return "";
+void read_response_format(const JsonField& format, Conversation& conversation) {
+  if (!format.present()) return;
   const JsonField type = format["type"];
-  if (type.string() == "text") return "";
-  if (type.string() == "json_object") return R"({"type": "json_object"})";
-  if (type.string() == "json_schema") return read_schema(format["json_schema"]["schema"]);
-  type.refuse("must be one of text, json_object, json_schema");
+  if (type.string() == "json_object") {
+    conversation.response_schema = kJsonObject;
+  } else if (type.string() == "json_schema") {
+    conversation.response_schema = read_schema(format["json_schema"]["schema"]);
+    conversation.strict_response = format["json_schema"]["strict"].boolean_or(false);
+  } else if (type.string() != "text") {
+    type.refuse("must be one of text, json_object, json_schema");
+  }
 }
 
 }  // namespace
@@ -187,7 +192,7 @@ Conversation read_chat_request(const JsonField& request) {
   read_thinking(request, conversation);
   conversation.tools = read_tools(request["tools"]);
   read_tool_choice(request["tool_choice"], conversation);
-  conversation.response_schema = read_response_schema(request["response_format"]);
+  read_response_format(request["response_format"], conversation);
   return conversation;
 }
 
