@@ -1,0 +1,5 @@
+lockstep_test(kernels
+  SOURCES
+    attention_test.cc elementwise_test.cc indexer_test.cc pack_test.cc product_test.cc
+    table_test.cc top_k_test.cc
+  USES lockstep_kernels)
