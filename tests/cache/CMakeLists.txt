@@ -1,0 +1,3 @@
+lockstep_test(cache
+  SOURCES counted_new.cc pages_test.cc step_plan_test.cc
+  USES lockstep_cache)
