@@ -93,7 +93,9 @@ void ExpertStore::fetch(std::span<const int32_t> ids, const Machine& machine) {
     packer_.run(machine);
   } catch (...) {
     // A half-read expert must never be used.
-    for (const int32_t id : ids) occupants_[std::exchange(entries_[id].slot, -1)] = -1;
+    for (const int32_t id : ids) {
+      if (entries_[id].slot >= 0) occupants_[std::exchange(entries_[id].slot, -1)] = -1;
+    }
     throw;
   }
 }

@@ -1,0 +1,176 @@
+#include "checkpoint/expert_store.h"
+
+#include <fcntl.h>
+
+#include <chrono>
+#include <fstream>
+
+#include "checkpoint/fixtures.h"
+
+namespace lockstep::testing {
+namespace {
+
+// The ranges that the process has asked the system to read ahead. The page cache itself cannot
+// tell, because some file systems keep every file in it.
+struct AdvisedRanges {
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::vector<std::pair<uint64_t, uint64_t>> list;
+} advised;
+
+// The experts of a checkpoint's first two layers, of which `slots` are in memory.
+struct LoadedExperts {
+  LoadedExperts(const fs::path& folder, int slots, Precision precision = Precision::kInt8)
+      : checkpoint(folder),
+        store(checkpoint, std::array<std::string, 2>{"layers.0.", "layers.1."}, precision) {
+    Packer packer;
+    store.allocate(slots, arena, packer);
+    packer.run({kernels_for(Isa::kAuto), pool});
+  }
+
+  // Returns how many had to be read.
+  uint64_t fetch(const std::vector<int32_t>& ids) {
+    const uint64_t before = store.disk_reads();
+    store.fetch(ids, {kernels_for(Isa::kAuto), pool});
+    return store.disk_reads() - before;
+  }
+
+  std::string packed(int32_t id) const {
+    std::string bytes;
+    for (const Matrix& matrix : {store[id].gate, store[id].up, store[id].down}) {
+      bytes.append(reinterpret_cast<const char*>(matrix.data), matrix.bytes());
+    }
+    return bytes;
+  }
+
+  Checkpoint checkpoint;
+  Arena arena;
+  ThreadPool pool{3};
+  ExpertStore store;
+};
+
+constexpr int kAllExperts = 32;
+
+void expect_same_bytes_from_disk(const SynthOptions& options, Precision precision) {
+  const TinyFolder folder(synth_preset("tiny"), options);
+  const LoadedExperts resident(folder.path(), 1000, precision);
+  ASSERT_TRUE(resident.store.all_in_memory());
+  ASSERT_EQ(resident.store.slots(), kAllExperts);
+  ASSERT_TRUE(resident.packed(0) != resident.packed(16));
+  for (const int slots : {1, 4, kAllExperts - 1}) {
+    LoadedExperts streamed(folder.path(), slots, precision);
+    EXPECT_EQ(streamed.arena.bytes(), slots * streamed.store.slot_bytes());
+    for (int step = 0; step < 40; ++step) {
+      std::vector<int32_t> ids(std::min(slots, 1 + step % 4));
+      for (size_t i = 0; i < ids.size(); ++i) ids[i] = (step * 13 + i * 5) % kAllExperts;
+      streamed.fetch(ids);
+      for (const int32_t id : ids) ASSERT_TRUE(streamed.packed(id) == resident.packed(id)) << id;
+    }
+  }
+}
+
+TEST(ExpertStore, Pitfall30Fp4ExpertsAreTheSameFromDisk) {
+  expect_same_bytes_from_disk({}, Precision::kInt8);
+}
+
+TEST(ExpertStore, Pitfall30Fp8ExpertsAreTheSameFromDisk) {
+  expect_same_bytes_from_disk({.fp8_experts = true}, Precision::kInt8);
+  expect_same_bytes_from_disk({.fp8_experts = true}, Precision::kF32);
+}
+
+// Between two uses of a favourite come more experts than there are slots, so recency would miss it.
+TEST(ExpertStore, OftenUsedExpertsStayUnderACyclicScan) {
+  const TinyFolder folder;
+  LoadedExperts experts(folder.path(), 4);
+  int scanned = 0;
+  const auto reads_of_favourites = [&](int first, int steps) {
+    uint64_t reads = 0;
+    for (int step = 0; step < steps; ++step) {
+      reads += experts.fetch({first, first + 1});
+      for (int i = 0; i < 6; ++i) experts.fetch({4 + scanned++ % 28});
+    }
+    return reads;
+  };
+  reads_of_favourites(0, 5);
+  EXPECT_EQ(reads_of_favourites(0, 100), 0);
+  // Old favourites give way to new ones in less time than they took to earn their place.
+  reads_of_favourites(2, 60);
+  EXPECT_EQ(reads_of_favourites(2, 20), 0);
+}
+
+TEST(ExpertStore, ReadsAheadEachAbsentExpertOnce) {
+  const TinyFolder folder;
+  LoadedExperts experts(folder.path(), 4);
+  experts.fetch({1});
+  for (const int32_t id : {1, 5, 5, 6}) experts.store.expect(id);
+
+  std::vector<std::pair<uint64_t, uint64_t>> expected;
+  for (const std::string expert : {"5", "6"}) {
+    for (const char* name : {".w1", ".w3", ".w2"}) {
+      const StoredMatrix stored =
+          experts.checkpoint.matrix("layers.0.ffn.experts." + expert + name);
+      expected.emplace_back(stored.scale->offset, stored.scale->bytes);
+      expected.emplace_back(stored.weight->offset, stored.weight->bytes);
+    }
+  }
+  std::unique_lock lock(advised.mutex);
+  advised.changed.wait_for(lock, std::chrono::minutes(1),
+                           [&] { return advised.list.size() >= expected.size(); });
+  EXPECT_EQ(std::exchange(advised.list, {}), expected);
+}
+
+TEST(ExpertStore, AShardThatShrinksGivesAnErrorAndNoHalfReadExpert) {
+  const TinyFolder folder;
+  const LoadedExperts resident(folder.path(), kAllExperts);
+  LoadedExperts experts(folder.path(), 3);
+  experts.fetch({16, 17, 18});
+  const fs::path shard = folder.shard_of_layer_0();
+  const std::string whole = read_file(shard);
+  fs::resize_file(shard,
+                  experts.checkpoint.tensor("layers.0.ffn.experts.9.w2.weight").offset + 100);
+
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_CONTAINS(error_of([&] { experts.fetch({9, 16, 9}); }), shard.filename().string());
+  }
+  write_file(shard, whole);
+  for (const int32_t id : {9, 16, 17, 18}) {
+    experts.fetch({id});
+    EXPECT_TRUE(experts.packed(id) == resident.packed(id)) << id;
+  }
+}
+
+// Overwrites the end of one of expert 3's tensors.
+void expect_refused_by_name(bool fp8, const std::string& suffix, const std::string& nan) {
+  const TinyFolder folder(synth_preset("tiny"), {.fp8_experts = fp8});
+  LoadedExperts streamed(folder.path(), 2);
+  const Tensor& tensor = streamed.checkpoint.tensor("layers.1.ffn.experts.3." + suffix);
+  std::fstream file(tensor.file->path(), std::ios::in | std::ios::out | std::ios::binary);
+  file.seekp(static_cast<std::streamoff>(tensor.offset + tensor.bytes - nan.size()))
+      << nan << std::flush;
+
+  for (const std::string& message : {error_of([&] { streamed.fetch({19}); }), error_of([&] {
+                                       const LoadedExperts resident(folder.path(), kAllExperts);
+                                     })}) {
+    EXPECT_CONTAINS(message, tensor.name);
+    EXPECT_CONTAINS(message, tensor.file->path().string());
+    EXPECT_CONTAINS(message, "not a number");
+  }
+  EXPECT_EQ(streamed.fetch({18, 20}), 2);
+}
+
+TEST(ExpertStore, RefusesANanFp4Scale) { expect_refused_by_name(false, "w3.scale", "\xFF"); }
+TEST(ExpertStore, RefusesANanFp8Weight) { expect_refused_by_name(true, "w2.weight", "\x7F"); }
+TEST(ExpertStore, RefusesANanFp8Scale) { expect_refused_by_name(true, "w1.scale", "\xC0\x7F"); }
+
+}  // namespace
+}  // namespace lockstep::testing
+
+// Takes the C library's place in this program.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int posix_fadvise(int /*descriptor*/, off_t offset, off_t bytes, int advice) noexcept {
+  auto& advised = lockstep::testing::advised;
+  const std::lock_guard lock(advised.mutex);
+  if (advice == POSIX_FADV_WILLNEED) advised.list.emplace_back(offset, bytes);
+  advised.changed.notify_all();
+  return 0;
+}
