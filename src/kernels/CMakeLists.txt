@@ -4,3 +4,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 lockstep_library(kernels SOURCES kernels.cc ${tables} USES lockstep_base)
+# Each table compiles the same headers for another target, so no two may share a unit.
+set_target_properties(lockstep_kernels PROPERTIES UNITY_BUILD OFF)
