@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kTasksPerThread = 4;
+constexpr int kScoringTasksPerThread = 4;
 constexpr int kLeastTaskBlocks = 4;
 
 int most_entries(const StepPlan& plan) {
@@ -93,7 +93,7 @@ Rows<int32_t> Indexer::choose(const Pass& pass, const LayerWeights& layer) const
   const int wave = static_cast<int>(std::min<size_t>(plan.rows, score_capacity_ / scores.stride));
   for (int first = 0; first < plan.rows; first += wave) {
     const int rows = std::min(wave, plan.rows - first);
-    const int pieces = std::min(ceil_div(kTasksPerThread * pool.threads(), rows),
+    const int pieces = std::min(ceil_div(kScoringTasksPerThread * pool.threads(), rows),
                                 ceil_div(most, kLanes * kLeastTaskBlocks));
     pool.run(rows * pieces, [&](int task, int /*thread*/) {
       const int row = first + task / pieces;

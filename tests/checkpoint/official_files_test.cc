@@ -73,6 +73,7 @@ TEST(OfficialFiles, SynthPlacesTensorsAsTheOraclesDo) {
       by_place[{file, tensor.offset}] = fmt::format("{} {} {}", file, name, tensor.declared_type);
     }
     std::vector<std::string> in_order;
+    in_order.reserve(by_place.size());
     for (const auto& entry : by_place) in_order.push_back(entry.second);
     return in_order;
   };
