@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "lockstep/error.h"
@@ -30,6 +31,8 @@ struct Statistics {
   double cache_usage = 0;  // the share of the context memory that running requests hold
 
   uint64_t steps = 0;
+  uint64_t batched_steps = 0;  // with more than one sequence
+  uint64_t finished_choices = 0;
   uint64_t preemptions = 0;
   uint64_t prompt_tokens = 0;
   uint64_t cached_tokens = 0;

@@ -4,7 +4,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -49,8 +48,6 @@ struct Request {
   std::optional<Conversation> conversation{};
   Sampling sampling{};
 
-  // Receives the logits after each prompt token, in order, on the engine's thread.
-  std::function<void(int position, std::span<const float> logits)> on_prompt_logits{};
   // Called on the engine's thread whenever the stream has gained output. It must not block.
   std::function<void()> on_output{};
 };

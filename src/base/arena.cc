@@ -47,6 +47,7 @@ void* Arena::take_bytes(size_t bytes) {
   std::byte* aligned = mappings_.back().data() + (round_up(address, kHugePage) - address);
   // The tail keeps small pages, so that no more becomes resident than was counted.
   ::madvise(aligned, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  large_.emplace_back(aligned, bytes);
   return aligned;
 }
 

@@ -24,10 +24,12 @@ class Arena {
   template <typename T>
   T* take(size_t count) {
     static_assert(std::is_trivially_copyable_v<T>);
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
     return static_cast<T*>(take_bytes(count * sizeof(T)));
   }
 
   uint64_t bytes() const { return bytes_; }
+  const std::vector<std::span<const std::byte>>& large_buffers() const { return large_; }
 
  private:
   void* take_bytes(size_t bytes);
@@ -35,6 +37,7 @@ class Arena {
   Mode mode_;
   uint64_t bytes_ = 0;
   std::vector<void*> small_;
+  std::vector<std::span<const std::byte>> large_;
   std::vector<std::span<std::byte>> mappings_;
 };
 

@@ -69,7 +69,7 @@ void PagePools::cover(BlockTables& tables, PageKind kind, int end) {
 void PagePools::release_passed(BlockTables& tables, int computed) {
   for (const PageKind kind : kPageKinds) {
     BlockTable& table = tables[kind];
-    const int first = first_needed_position(kind, computed, window_) / page_tokens(kind);
+    const int first = first_needed_page(kind, computed);
     const auto passed = table.pages.begin() + (first - table.first);
     std::for_each(table.pages.begin(), passed, [&](int32_t page) { pools_[kind].release(page); });
     table.pages.erase(table.pages.begin(), passed);

@@ -86,7 +86,9 @@ class PagePools {
 
   PagePool& operator[](PageKind kind) { return pools_[kind]; }
   const PagePool& operator[](PageKind kind) const { return pools_[kind]; }
-  int window() const { return window_; }
+  int first_needed_page(PageKind kind, int computed) const {
+    return first_needed_position(kind, computed, window_) / page_tokens(kind);
+  }
 
   // Adds pages until the table covers the positions below `end`. The pool must have them.
   void cover(BlockTables& tables, PageKind kind, int end);

@@ -13,8 +13,9 @@ int drafter_lookahead(const Config& config, int depth) {
 }
 
 Model::Model(Weights& weights, const KvCache& cache, const Machine& machine, const PlanShape& shape,
-             Scratch& scratch)
+             bool drafting, Scratch& scratch)
     : layers_(weights, cache, machine, scratch) {
+  if (!drafting) return;
   if (weights.config.drafter == DrafterKind::kMtp) {
     drafter_ = std::make_unique<MtpDrafter>(layers_, shape, scratch);
   } else if (weights.config.drafter == DrafterKind::kDspark) {

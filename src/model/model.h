@@ -13,14 +13,14 @@ namespace lockstep {
 class Model {
  public:
   Model(Weights& weights, const KvCache& cache, const Machine& machine, const PlanShape& shape,
-        Scratch& scratch);
+        bool drafting, Scratch& scratch);
 
   // Runs the trunk, and stores the rows in the cache.
   void forward(const StepPlan& plan);
   // The logits of some rows of the last forward pass, at most capacity.logit_rows at a time.
   Rows<float> logits(std::span<const int32_t> rows);
 
-  // Null unless the weights hold one.
+  // Null unless the model is drafting.
   Drafter* drafter() { return drafter_.get(); }
   const Products& products() const { return layers_.products; }
   void set_observer(Observer observer) { layers_.observer = std::move(observer); }

@@ -38,6 +38,7 @@ void append_python_json(const OrderedJson& value, std::string& out) {
 }  // namespace
 
 bool JsonField::present() const { return value_ != nullptr && !value_->is_null(); }
+bool JsonField::is_boolean() const { return present() && value_->is_boolean(); }
 bool JsonField::is_string() const { return present() && value_->is_string(); }
 bool JsonField::is_array() const { return present() && value_->is_array(); }
 bool JsonField::is_object() const { return present() && value_->is_object(); }
@@ -71,6 +72,8 @@ std::vector<JsonField> JsonField::items() const {
   return fields;
 }
 
+size_t JsonField::size() const { return is_array() || is_object() ? value_->size() : 0; }
+
 const std::string& JsonField::string() const {
   expect(is_string(), "a string");
   return value_->get_ref<const std::string&>();
@@ -94,6 +97,14 @@ int64_t JsonField::integer(int64_t lowest, int64_t highest) const {
     refuse(fmt::format("must be from {} to {}", lowest, highest));
   }
   return number;
+}
+
+double JsonField::number(double lowest, double highest) const {
+  expect(present() && value_->is_number(), "a number");
+  const auto value = value_->get<double>();
+  if (value < lowest || value > highest)
+    refuse(fmt::format("must be from {} to {}", lowest, highest));
+  return value;
 }
 
 std::string JsonField::python_json() const {

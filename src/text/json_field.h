@@ -16,6 +16,7 @@ namespace lockstep {
 class JsonField {
  public:
   bool present() const;
+  bool is_boolean() const;
   bool is_string() const;
   bool is_array() const;
   bool is_object() const;
@@ -24,11 +25,14 @@ class JsonField {
   JsonField operator[](std::string_view key) const;
   std::vector<std::pair<std::string_view, JsonField>> members() const;
   std::vector<JsonField> items() const;
+  // The number of members or items.
+  size_t size() const;
 
   const std::string& string() const;
   std::string string_or(std::string_view fallback) const;
   bool boolean_or(bool fallback) const;
   int64_t integer(int64_t lowest, int64_t highest) const;
+  double number(double lowest, double highest) const;
   // The value as Python's `json.dumps(value, ensure_ascii=False)` writes it.
   std::string python_json() const;
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/temporary_folder.h"
 #include "lockstep/error.h"
 
 namespace lockstep::testing {
@@ -15,19 +16,7 @@ std::filesystem::path source_path(std::string_view relative);
 // A path inside the reference material: $LOCKSTEP_SHARED, or ../shared beside the source tree.
 std::filesystem::path shared_path(std::string_view relative);
 
-// A fresh folder, removed with its contents on destruction.
-class TempDir {
- public:
-  TempDir();
-  TempDir(const TempDir&) = delete;
-  TempDir& operator=(const TempDir&) = delete;
-  ~TempDir();
-
-  const std::filesystem::path& path() const { return path_; }
-
- private:
-  std::filesystem::path path_;
-};
+using TempDir = TemporaryFolder;
 
 // The message of the Error that `action` throws, or "no error".
 template <typename Action>

@@ -1,0 +1,336 @@
+// Every command's flags. This is the only file that includes CLI11, which is slow to compile.
+
+#include "cli/arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <climits>
+
+#include "base/error.h"
+#include "base/sizes.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kUsageStatus = 2;
+
+// Adds flags to one command. Values are read as text, so that every message has one form and a
+// leading zero does not mean octal.
+class Flags {
+ public:
+  Flags(CLI::App& app, const char* name, const char* help, std::function<int()> run, int& status)
+      : command_(*app.add_subcommand(name, help)) {
+    command_.callback([run = std::move(run), &status] { status = run(); });
+  }
+
+  // Later flags are listed under this heading.
+  void section(const char* heading) { command_.option_defaults()->group(heading); }
+
+  CLI::Option* custom(const std::string& name, const char* type, const std::string& help,
+                      const std::function<void(const std::string&)>& read) {
+    const auto read_all = [name, read](const CLI::results_t& values) {
+      try {
+        std::for_each(values.begin(), values.end(), read);
+      } catch (const Error& error) {
+        throw CLI::ValidationError(name, error.what());
+      }
+      return true;
+    };
+    return command_.add_option(name, read_all, help)->type_name(type)->take_last();
+  }
+
+  CLI::Option* text(const std::string& name, const char* type, std::string& value,
+                    const std::string& help) {
+    return custom(name, type, help, [&value](const std::string& typed) { value = typed; });
+  }
+
+  // May be given several times, with one value each time.
+  CLI::Option* texts(const std::string& name, const char* type, std::vector<std::string>& values,
+                     const std::string& help) {
+    return custom(name, type, help,
+                  [&values](const std::string& typed) { values.push_back(typed); })
+        ->take_all();
+  }
+
+  template <typename Target, typename Number>
+  CLI::Option* number(const std::string& name, Target& value, Number least, Number most,
+                      const std::string& help) {
+    return custom(name, std::is_integral_v<Number> ? "N" : "X", help,
+                  [&value, least, most](const std::string& typed) {
+                    value = read_number(typed, least, most);
+                  });
+  }
+
+  void numbers(const std::string& name, std::vector<int>& values, int least, int most,
+               const std::string& help) {
+    custom(name, "N,...", help, [&values, least, most](const std::string& typed) {
+      values.clear();
+      for (const std::string& each : CLI::detail::split(typed, ','))
+        values.push_back(read_number(each, least, most));
+    });
+  }
+
+  template <typename Target>
+  void size(const std::string& name, Target& value, const std::string& help) {
+    custom(name, "SIZE", help, [&value](const std::string& typed) { value = parse_size(typed); });
+  }
+
+  // The names are those of the enumerators, in order.
+  template <typename Enum>
+  void choice(const std::string& name, Enum& value, const std::vector<std::string>& names,
+              const std::string& help) {
+    custom(name, CLI::detail::join(names, "|").c_str(), help,
+           [&value, names](const std::string& typed) {
+             const auto found = std::find(names.begin(), names.end(), typed);
+             if (found == names.end())
+               fail("\"{}\" is not known. Choose from {}.", typed, CLI::detail::join(names, ", "));
+             value = static_cast<Enum>(found - names.begin());
+           });
+  }
+
+  void toggle(const std::string& name, bool& value, const std::string& help) {
+    command_.add_flag(name, value, help);
+  }
+
+  template <typename Number>
+  static Number read_number(const std::string& typed, Number least, Number most) {
+    Number value{};
+    const char* const end = typed.data() + typed.size();
+    const auto result = std::from_chars(typed.data(), end, value);
+    if (result.ec != std::errc() || result.ptr != end || !(value >= least && value <= most)) {
+      fail("\"{}\" will not do. Give a {} from {} to {}.", typed,
+           std::is_integral_v<Number> ? "whole number" : "number", least, most);
+    }
+    return value;
+  }
+
+ private:
+  CLI::App& command_;
+};
+
+void add_model_name(Flags& flags, ModelArguments& model) {
+  flags
+      .custom("MODEL", "",
+              "A checkpoint folder, or a repository in the Hugging Face cache; the demo model if "
+              "left out",
+              [&model](const std::string& typed) {
+                if (typed.empty())
+                  fail("it is empty. Name a model, or leave it out for the demo model.");
+                model.name = typed;
+              })
+      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+}
+
+void add_model_flags(Flags& flags, ModelArguments& model) {
+  Options& options = model.options;
+  options.progress = progress_bar("Reading");
+  add_model_name(flags, model);
+  flags.section("Engine (only --precision changes a result)");
+  flags.choice("--precision", options.precision, {"int8", "f32", "f32-plain"}, "Arithmetic (int8)");
+  flags.number("--threads", options.threads, 1, 1024, "Threads (the physical cores allowed)");
+  flags.choice("--isa", options.isa, {"auto", "portable", "avx2", "avx512", "neon"},
+               "Instruction set (auto)");
+  flags.custom("--tp", "N", "Ranks (1)", [](const std::string& typed) {
+    if (typed != "1") fail("this release runs on one rank only. Use --tp 1.");
+  });
+  flags.number("--max-model-len", options.max_model_len, 1, INT_MAX,
+               "Longest sequence (the model's, as far as memory allows)");
+  flags.number("--max-num-seqs", options.max_num_seqs, 1, 1024,
+               "Most requests running at once (16)");
+  flags.number("--max-num-batched-tokens", options.max_num_batched_tokens, 1, INT_MAX,
+               "Most rows in a step (512)");
+  flags.custom("--num-speculative-tokens", "auto|N",
+               "Draft depth; 0 is off, and auto follows the measured gain",
+               [&options](const std::string& typed) {
+                 options.num_speculative_tokens.reset();
+                 if (typed != "auto")
+                   options.num_speculative_tokens =
+                       Flags::read_number(typed, 0, kMaxSpeculativeTokens);
+               });
+  flags.toggle("--enable-prefix-caching,!--no-enable-prefix-caching", options.enable_prefix_caching,
+               "Reuse prefixes (on)");
+  flags.custom("--cache-dir", "DIR", "Keep prefixes in this folder across restarts",
+               [&options](const std::string& typed) { options.cache_dir = typed; });
+  flags.size("--cache-dir-size", options.cache_dir_size, "Most that the folder holds (32GiB)");
+  flags.size("--memory", options.memory,
+             "Memory budget, such as 96GiB (what is available); experts that do not fit are read "
+             "from disk");
+  flags.size("--kv-cache-memory", options.kv_cache_memory, "The caches' part of the budget");
+}
+
+void add_reply_flags(Flags& flags, ConversationArguments& conversation,
+                     SamplingArguments& sampling) {
+  flags.text("--system", "TEXT", conversation.system, "A system message");
+  flags.toggle("--thinking,!--no-thinking", conversation.thinking, "Reason before answering (off)");
+  flags.choice("--reasoning-effort", conversation.effort, {"low", "high", "max"},
+               "How hard to reason (low); the others turn thinking on");
+  flags.section("Sampling (defaults come from the model's generation_config.json)");
+  Sampling& others = sampling.others;
+  flags.number("--max-tokens", others.max_tokens, 0, INT_MAX,
+               "Longest reply (the rest of the context)");
+  flags.number("--temperature", sampling.temperature, 0.0F, 100.0F, "0 is greedy");
+  flags.number("--top-p", sampling.top_p, 0.0F, 1.0F,
+               "Keep the likeliest tokens that add up to this");
+  flags.number("--top-k", sampling.top_k, -1, INT_MAX, "Keep this many tokens; 0 is all");
+  flags.number("--min-p", sampling.min_p, 0.0F, 1.0F,
+               "Keep tokens this likely, relative to the best");
+  flags.number("--seed", others.seed, uint64_t{0}, UINT64_MAX, "Makes the reply repeatable");
+  flags.number("--repetition-penalty", sampling.repetition_penalty, 0.01F, 100.0F,
+               "On tokens of the prompt and the reply");
+  flags.number("--presence-penalty", others.presence_penalty, -2.0F, 2.0F,
+               "On tokens that the reply has used");
+  flags.number("--frequency-penalty", others.frequency_penalty, -2.0F, 2.0F,
+               "The same, for each use");
+  flags.number("--min-tokens", others.min_tokens, 0, INT_MAX, "Shortest reply");
+  flags.texts("--stop", "TEXT", others.stop, "End the reply before this text; may be repeated");
+  flags.toggle("--ignore-eos", others.ignore_eos, "Go on past the end-of-sentence token");
+}
+
+void add_generate(Flags flags, GenerateArguments& arguments) {
+  flags.texts("--prompt", "TEXT...", arguments.prompts, "What to reply to; several form a batch")
+      ->required()
+      ->expected(1, -1)
+      ->allow_extra_args(false);
+  flags.toggle("--raw", arguments.raw, "Continue the text, without the chat format");
+  flags.toggle("--json", arguments.json, "Print a JSON object for each prompt");
+  flags.number("--logprobs", arguments.sampling.others.logprobs, 0, kMaxTopLogprobs,
+               "With --json: log-probabilities, and this many alternatives");
+  add_reply_flags(flags, arguments.conversation, arguments.sampling);
+  add_model_flags(flags, arguments.model);
+}
+
+void add_chat(Flags flags, ChatArguments& arguments) {
+  add_reply_flags(flags, arguments.conversation, arguments.sampling);
+  add_model_flags(flags, arguments.model);
+}
+
+void add_verify(Flags flags, VerifyArguments& arguments) {
+  flags.toggle("--full", arguments.guard.full,
+               "More prompts, depths and chunk sizes; slow on a real model");
+  flags.text("--case", "NAME", arguments.guard.only, "Run only the cases whose names contain this");
+  flags.text("--file", "TEXT", arguments.text_file, "Cut the prompts from this file's text");
+  flags.number("--seed", arguments.guard.seed, uint64_t{0}, UINT64_MAX,
+               "For the sampled replies (0)");
+  add_model_flags(flags, arguments.model);
+}
+
+void add_logits(Flags flags, LogitsArguments& arguments) {
+  flags.text("--tokens", "IN", arguments.tokens_file, "A file with a JSON array of token ids")
+      ->required();
+  flags
+      .text("--output", "OUT", arguments.output_file,
+            "A safetensors file for `logits`, F32 [tokens, vocabulary]")
+      ->required();
+  add_model_flags(flags, arguments.model);
+}
+
+void add_bench(Flags flags, BenchArguments& arguments) {
+  constexpr int kMost = 1 << 24;
+  flags.number("--prompt-tokens", arguments.prompt_tokens, 0, kMost,
+               "Length of the timed prefill (512); 0 skips it");
+  flags.number("--decode-tokens", arguments.decode_tokens, 0, kMost,
+               "Length of the timed replies (64); 0 skips them");
+  flags.numbers("--depth", arguments.depths, 0, kMost,
+                "Tokens that come before the timed ones (0)");
+  flags.numbers("--concurrency", arguments.concurrency, 1, 1024,
+                "Requests that decode together (1)");
+  flags.number("--runs", arguments.runs, 1, 1000, "Runs to take the median of (3)");
+  flags.number("--turns", arguments.turn_tokens, 0, kMost,
+               "Also time two turns of a conversation of this many tokens");
+  flags.number("--requests", arguments.requests, 0, kMost,
+               "Also watch memory over this many short requests");
+  flags.toggle("--profile", arguments.profile, "Show the time of each operation");
+  flags.toggle("--json", arguments.json, "Print JSON");
+  add_model_flags(flags, arguments.model);
+}
+
+void add_synth(Flags flags, SynthArguments& arguments) {
+  flags
+      .text("PRESET", "", arguments.preset,
+            "tiny (a few MB), slice (5 GB) or flash (Flash's true size)")
+      ->required()
+      ->check(CLI::IsMember({"tiny", "slice", "flash"}));
+  flags.text("DIR", "", arguments.folder, "The folder to write")->required();
+  flags.number("--seed", arguments.seed, uint64_t{0}, UINT64_MAX, "Decides every weight (0)");
+  flags.number(
+      "--written-experts", arguments.written_experts, 0, INT_MAX,
+      fmt::format(
+          "Routed experts to write in each layer; the others are holes in the files, which read as "
+          "zeros. To fit a small disk flash writes {}; the other presets write all",
+          kFlashWrittenExperts));
+  flags.toggle("--fp8-experts", arguments.fp8_experts, "Experts in FP8, as in the Base models");
+}
+
+// `--prompt A B` is `--prompt A --prompt B`. CLI11's own lists would split a text in brackets at
+// its commas. It takes the words in reverse.
+std::vector<std::string> words_of(int argc, const char* const* argv) {
+  std::vector<std::string> words;
+  for (int i = 1; i < argc; ++i) {
+    const bool further_prompt =
+        words.size() >= 2 && words[words.size() - 2] == "--prompt" && argv[i][0] != '-';
+    if (further_prompt) words.emplace_back("--prompt");
+    words.emplace_back(argv[i]);
+  }
+  std::reverse(words.begin(), words.end());
+  return words;
+}
+
+}  // namespace
+
+int run_command_line(int argc, const char* const* argv) {
+  CLI::App app("Runs DeepSeek V4 on CPUs, with the same bits however the work is arranged.",
+               "lockstep");
+  app.set_version_flag("--version", "lockstep " LOCKSTEP_VERSION);
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(38);
+  int status = kUsageStatus;
+  const auto command = [&](const char* name, const char* help, auto run, const auto& arguments) {
+    return Flags(
+        app, name, help, [run, &arguments] { return run(arguments); }, status);
+  };
+
+  GenerateArguments generate;
+  add_generate(command("generate", "Stream a reply to each prompt", run_generate, generate),
+               generate);
+  ChatArguments chat;
+  add_chat(command("chat", "Hold a conversation in the terminal", run_chat, chat), chat);
+  ModelArguments inspect;
+  Flags inspect_flags =
+      command("inspect", "Check the files, and print shapes, memory plan and expected speed",
+              run_inspect, inspect);
+  add_model_flags(inspect_flags, inspect);
+  VerifyArguments verify;
+  add_verify(
+      command("verify", "Check that no arrangement of the work changes a bit", run_verify, verify),
+      verify);
+  LogitsArguments logits;
+  add_logits(
+      command("logits", "Write the logits after each of the given tokens", run_logits, logits),
+      logits);
+  ModelArguments tokenize;
+  Flags tokenize_flags =
+      command("tokenize", "Answer a /tokenize request on each line of standard input", run_tokenize,
+              tokenize);
+  add_model_name(tokenize_flags, tokenize);
+  BenchArguments bench;
+  add_bench(command("bench",
+                    "Measure speed against this machine's limits; drafts are off unless asked for",
+                    run_bench, bench),
+            bench);
+  SynthArguments synth;
+  add_synth(command("synth", "Write a random checkpoint; flash leaves most routed experts as holes",
+                    run_synth, synth),
+            synth);
+
+  try {
+    app.parse(words_of(argc, argv));
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageStatus;
+  }
+  if (app.get_subcommands().empty()) fmt::print(stderr, "{}", app.help());
+  return status;
+}
+
+}  // namespace lockstep

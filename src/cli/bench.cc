@@ -1,0 +1,144 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/sizes.h"
+#include "base/system_limits.h"
+#include "checkpoint/locate.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "engine/benchmark.h"
+
+namespace lockstep {
+namespace {
+
+using Report = nlohmann::ordered_json;
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+// Each figure is the median over the runs.
+Report summarize(const char* test, int depth, int concurrency,
+                 const std::vector<Measurement>& runs) {
+  std::map<std::string, std::vector<double>> figures;
+  std::map<std::string, std::vector<double>> operations;
+  for (const Measurement& run : runs) {
+    figures["tokens_per_second"].push_back(run.tokens / run.seconds);
+    figures["weight_bytes_per_second"].push_back(run.weight_bytes / run.seconds);
+    figures["multiply_adds_per_second"].push_back(run.multiply_adds / run.seconds);
+    figures["read_bandwidth"].push_back(run.read_bandwidth);
+    figures["int8_rate"].push_back(run.int8_rate);
+    figures["bandwidth_share"].push_back(run.weight_bytes / run.seconds / run.read_bandwidth);
+    figures["int8_share"].push_back(run.multiply_adds / run.seconds / run.int8_rate);
+    figures["plan_share"].push_back(run.plan_seconds / run.seconds);
+    figures["accepted_drafts"].push_back(run.accepted_drafts);
+    figures["rejected_drafts"].push_back(run.rejected_drafts);
+    for (const auto& [name, seconds] : run.operation_seconds)
+      operations[name].push_back(seconds / run.tokens);
+  }
+  Report row = {{"test", test}, {"depth", depth}, {"concurrency", concurrency}};
+  for (const auto& [name, values] : figures) row[name] = median(values);
+  for (const auto& [name, values] : operations) row["seconds_per_token"][name] = median(values);
+  return row;
+}
+
+constexpr const char* kTableHead =
+    "test      depth  requests     tok/s   weights GB/s (of limit)   GMAC/s (of limit)     plan\n";
+
+std::string format_row(const Report& row) {
+  const auto number = [&](const char* name) { return row.at(name).get<double>(); };
+  std::string text = fmt::format(
+      "{:<8}{:>7}{:>10}{:>10.1f}{:>10.1f} ({:3.0f}% of {:5.1f}){:>7.0f} ({:3.0f}% of "
+      "{:5.0f}){:>7.3f}%\n",
+      row.at("test").get<std::string>(), number("depth"), number("concurrency"),
+      number("tokens_per_second"), number("weight_bytes_per_second") / 1e9,
+      100 * number("bandwidth_share"), number("read_bandwidth") / 1e9,
+      number("multiply_adds_per_second") / 1e9, 100 * number("int8_share"),
+      number("int8_rate") / 1e9, 100 * number("plan_share"));
+  if (number("accepted_drafts") + number("rejected_drafts") > 0) {
+    text += fmt::format("  drafts: {} accepted, {} rejected\n", number("accepted_drafts"),
+                        number("rejected_drafts"));
+  }
+  const Report operations = row.value("seconds_per_token", Report::object());
+  for (const auto& [name, seconds] : operations.items()) {
+    text += fmt::format("  up to {:<20}{:>9.3f} ms a token\n", name, 1e3 * seconds.get<double>());
+  }
+  return text;
+}
+
+// Caches just large enough, so that the plan can be compared with resident memory.
+Options options_for(const BenchArguments& arguments, int max_positions) {
+  Options options = arguments.model.options;
+  const int64_t deepest = std::ranges::max(arguments.depths);
+  const int64_t needed = std::max<int64_t>(
+      deepest + std::max(arguments.prompt_tokens, arguments.decode_tokens), arguments.turn_tokens);
+  if (!options.max_model_len)
+    options.max_model_len = std::min<int64_t>(max_positions, needed + 2 * kPageTokens);
+  options.max_num_seqs = std::ranges::max(arguments.concurrency);
+  if (arguments.requests > 0) options.max_num_seqs = arguments.model.options.max_num_seqs;
+  return options;
+}
+
+}  // namespace
+
+int run_bench(const BenchArguments& arguments) {
+  const std::filesystem::path folder = locate_model(arguments.model.resolve());
+  LoadedModel model(folder, options_for(arguments, Checkpoint(folder).config().max_positions));
+  model.announce();
+  const Stopwatch loading;
+  model.load();
+  Report report = {{"machine", describe_machine(model.plan.threads, model.kernels.isa)},
+                   {"precision", name_of(model.options.precision)},
+                   {"load_seconds", loading.seconds()},
+                   {"results", Report::array()}};
+  const auto say = [&](const std::string& text) {
+    if (!arguments.json) print_now(text);
+  };
+
+  Benchmark benchmark(model, arguments.profile);
+  const auto repeat = [&](const char* test, int depth, int concurrency, const auto& run) {
+    std::vector<Measurement> runs(arguments.runs);
+    std::generate(runs.begin(), runs.end(), run);
+    if (report["results"].empty()) say(kTableHead);
+    say(format_row(report["results"].emplace_back(summarize(test, depth, concurrency, runs))));
+  };
+  for (const int depth : arguments.depths) {
+    if (arguments.prompt_tokens > 0) {
+      repeat("prefill", depth, 1,
+             [&] { return benchmark.prefill(depth, arguments.prompt_tokens); });
+    }
+    for (const int concurrency : arguments.concurrency) {
+      if (arguments.decode_tokens == 0) break;
+      repeat("decode", depth, concurrency,
+             [&] { return benchmark.decode(depth, concurrency, arguments.decode_tokens); });
+    }
+  }
+  if (arguments.turn_tokens > 0) {
+    const auto [first, next] = benchmark.two_turns(arguments.turn_tokens);
+    report["turns"] = {
+        {"tokens", arguments.turn_tokens}, {"first_seconds", first}, {"next_seconds", next}};
+    say(
+        fmt::format("A conversation of {} tokens starts after {:.2f} s, and its next turn after "
+                    "{:.3f} s: {:.0f} times sooner.\n",
+                    arguments.turn_tokens, first, next, first / next));
+  }
+  if (arguments.requests > 0) {
+    const auto [early, late] = benchmark.many_requests(arguments.requests);
+    report["requests"] = {
+        {"count", arguments.requests}, {"early_bytes", early}, {"late_bytes", late}};
+    say(fmt::format("Over the last four fifths of {} requests, peak memory grew by {}.\n",
+                    arguments.requests, format_size(late - early)));
+  }
+
+  const uint64_t planned = model.plan.total() - model.plan.program_bytes;
+  report["planned_bytes"] = planned;
+  report["peak_resident_bytes"] = peak_resident_memory();
+  say(fmt::format("Peak resident memory is {}; weights, caches and scratch were planned at {}.\n",
+                  format_size(peak_resident_memory()), format_size(planned)));
+  if (arguments.json) print_now(report.dump(2) + "\n");
+  return 0;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,100 @@
+#pragma once
+
+// One function for each command, with what its flags say. Each returns the exit status.
+
+#include <string>
+#include <vector>
+
+#include "engine/guard.h"
+#include "lockstep/engine.h"
+
+namespace lockstep {
+
+struct ModelArguments {
+  std::string name;  // empty for the demo model
+  Options options;
+
+  // The name, or the demo model's folder along with a line that says what it is.
+  std::string resolve() const;
+};
+
+// What is left empty comes from the model's generation_config.json.
+struct SamplingArguments {
+  std::optional<float> temperature;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+  std::optional<int> top_k;
+  Sampling others;
+
+  Sampling over(const Sampling& defaults) const;
+};
+
+struct ConversationArguments {
+  std::string system;
+  bool thinking = false;
+  Effort effort = Effort::kLow;
+
+  Conversation start() const;
+};
+
+struct GenerateArguments {
+  ModelArguments model;
+  SamplingArguments sampling;
+  ConversationArguments conversation;
+  std::vector<std::string> prompts;
+  bool raw = false;
+  bool json = false;
+};
+int run_generate(const GenerateArguments& arguments);
+
+struct ChatArguments {
+  ModelArguments model;
+  SamplingArguments sampling;
+  ConversationArguments conversation;
+};
+int run_chat(const ChatArguments& arguments);
+
+int run_inspect(const ModelArguments& arguments);
+
+struct VerifyArguments {
+  ModelArguments model;
+  GuardSettings guard;
+  std::string text_file;
+};
+int run_verify(const VerifyArguments& arguments);
+
+struct LogitsArguments {
+  ModelArguments model;
+  std::string tokens_file;
+  std::string output_file;
+};
+int run_logits(const LogitsArguments& arguments);
+
+int run_tokenize(const ModelArguments& arguments);
+
+struct BenchArguments {
+  ModelArguments model = {"", {.num_speculative_tokens = 0}};
+  int prompt_tokens = 512;
+  int decode_tokens = 64;
+  std::vector<int> depths = {0};
+  std::vector<int> concurrency = {1};
+  int runs = 3;
+  int turn_tokens = 0;
+  int requests = 0;
+  bool profile = false;
+  bool json = false;
+};
+int run_bench(const BenchArguments& arguments);
+
+struct SynthArguments {
+  std::string preset;
+  std::string folder;
+  uint64_t seed = 0;
+  std::optional<int> written_experts;
+  bool fp8_experts = false;
+};
+inline constexpr int kFlashWrittenExperts = 2;
+int run_synth(const SynthArguments& arguments);
+
+}  // namespace lockstep

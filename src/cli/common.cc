@@ -1,0 +1,51 @@
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/commands.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Beside an installed program, or in the source tree that it was built from.
+fs::path find_demo_model() {
+  std::error_code ignored;
+  const fs::path program = fs::read_symlink("/proc/self/exe", ignored).parent_path();
+  for (const fs::path& folder : {program / "../share/lockstep/demo", program / "../models/demo",
+                                 fs::path(LOCKSTEP_DEMO_MODEL)}) {
+    if (fs::exists(folder / "config.json", ignored)) return fs::canonical(folder);
+  }
+  fail("the demo model is not at {}. Restore it, or name a MODEL.", LOCKSTEP_DEMO_MODEL);
+}
+
+}  // namespace
+
+std::string ModelArguments::resolve() const {
+  if (!name.empty()) return name;
+  const fs::path demo = find_demo_model();
+  log_info(
+      "This is the demo model, a toy. For the real one, run `hf download {0}` and give {0} as "
+      "MODEL.",
+      "deepseek-ai/DeepSeek-V4-Flash-0731");
+  return demo.string();
+}
+
+Sampling SamplingArguments::over(const Sampling& defaults) const {
+  Sampling sampling = others;
+  sampling.temperature = temperature.value_or(defaults.temperature);
+  sampling.top_p = top_p.value_or(defaults.top_p);
+  sampling.min_p = min_p.value_or(defaults.min_p);
+  sampling.repetition_penalty = repetition_penalty.value_or(defaults.repetition_penalty);
+  sampling.top_k = std::max(0, top_k.value_or(defaults.top_k));
+  return sampling;
+}
+
+Conversation ConversationArguments::start() const {
+  Conversation conversation = {.thinking = thinking || effort != Effort::kLow, .effort = effort};
+  if (!system.empty()) conversation.messages.push_back({Role::kSystem, system});
+  return conversation;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,88 @@
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+
+namespace lockstep {
+namespace {
+
+using OrderedObject = nlohmann::ordered_json;
+
+Request make_request(const Engine& engine, const GenerateArguments& arguments,
+                     const std::string& text) {
+  Request request;
+  request.sampling = arguments.sampling.over(engine.info().default_sampling);
+  if (arguments.raw) {
+    request.prompt = engine.tokenize(text);
+    // The model was trained to find BOS first.
+    const int32_t bos = engine.info().bos_token;
+    if (request.prompt.empty() || request.prompt[0] != bos)
+      request.prompt.insert(request.prompt.begin(), bos);
+  } else {
+    request.conversation = arguments.conversation.start();
+    request.conversation->messages.push_back({Role::kUser, text});
+  }
+  return request;
+}
+
+std::string to_json_line(size_t index, const Output& whole, const Sampling& sampling) {
+  OrderedObject line = {{"index", index}, {"text", whole.reply.content}};
+  if (!whole.reply.reasoning.empty()) line["reasoning"] = whole.reply.reasoning;
+  line["token_ids"] = OrderedObject::array();
+  for (const Token& token : whole.tokens) {
+    line["token_ids"].push_back(token.id);
+    if (!sampling.logprobs) continue;
+    line["logprobs"].push_back(token.logprob);
+    OrderedObject top = OrderedObject::array();
+    for (const Candidate& candidate : token.top) top.push_back({candidate.id, candidate.logprob});
+    line["top_logprobs"].push_back(top);
+  }
+  line["finish_reason"] = whole.finish == Finish::kLength ? "length" : "stop";
+  line["usage"] = {{"prompt_tokens", whole.usage.prompt_tokens},
+                   {"cached_tokens", whole.usage.cached_tokens},
+                   {"completion_tokens", whole.usage.completion_tokens},
+                   {"accepted_drafts", whole.usage.accepted_drafts},
+                   {"rejected_drafts", whole.usage.rejected_drafts}};
+  return line.dump() + "\n";
+}
+
+void print_reply(Stream& stream, size_t index, const GenerateArguments& arguments) {
+  ReplyPrinter printer;
+  Output whole;
+  while (std::optional<Output> part = stream.next()) {
+    if (part->finish == Finish::kError) fail("{}", part->detail);
+    if (!arguments.json) printer.print(part->reply);
+    whole.reply += part->reply;
+    whole.tokens.insert(whole.tokens.end(), part->tokens.begin(), part->tokens.end());
+    whole.usage = part->usage;
+    whole.finish = part->finish;
+  }
+  if (arguments.json) {
+    print_now(to_json_line(index, whole, arguments.sampling.others));
+  } else {
+    printer.finish();
+    log_info("{}", describe_speed(whole.usage));
+  }
+}
+
+}  // namespace
+
+// All prompts run together. They are printed in order, so one streams while the later ones wait.
+int run_generate(const GenerateArguments& arguments) {
+  Options options = arguments.model.options;
+  options.max_queued = static_cast<int>(arguments.prompts.size());
+  options.max_num_seqs = std::min(options.max_num_seqs, options.max_queued);
+  Engine engine(arguments.model.resolve(), options);
+  std::vector<Stream> streams;
+  streams.reserve(arguments.prompts.size());
+  for (const std::string& prompt : arguments.prompts) {
+    streams.push_back(engine.submit(make_request(engine, arguments, prompt)));
+  }
+  for (size_t index = 0; index < streams.size(); ++index)
+    print_reply(streams[index], index, arguments);
+  return 0;
+}
+
+}  // namespace lockstep

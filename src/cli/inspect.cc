@@ -1,0 +1,91 @@
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/sizes.h"
+#include "checkpoint/locate.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "engine/front_end.h"
+#include "engine/machine_limits.h"
+
+namespace lockstep {
+namespace {
+
+// A cautious guess at the share of the read bandwidth that decoding reaches.
+constexpr double kExpectedShare = 0.75;
+
+std::string describe_files(const Checkpoint& checkpoint) {
+  std::set<const File*> shards;
+  uint64_t bytes = 0;
+  for (const auto& [name, tensor] : checkpoint.tensors()) {
+    shards.insert(tensor.file.get());
+    bytes += tensor.bytes;
+  }
+  return fmt::format("{}: {} tensors in {} shards, {}; all agree with config.json\n",
+                     checkpoint.folder().string(), checkpoint.tensors().size(), shards.size(),
+                     format_size(bytes));
+}
+
+std::string describe_shapes(const Checkpoint& checkpoint) {
+  const Config& c = checkpoint.config();
+  const auto layers_of = [&](int ratio) { return std::ranges::count(c.compress_ratios, ratio); };
+  const DType expert_type = checkpoint.matrix("layers.0.ffn.experts.0.w1").weight->type;
+  const std::string drafter = c.drafter == DrafterKind::kMtp ? "MTP"
+                              : c.drafter == DrafterKind::kDspark
+                                  ? fmt::format("DSpark, blocks of {}", c.dspark.block_size)
+                                  : "none";
+  return fmt::format("  layers      {}: {} window-only, {} of ratio 4, {} of ratio 128\n", c.layers,
+                     layers_of(0), layers_of(kShortRatio), layers_of(kLongRatio)) +
+         fmt::format("  widths      hidden {}, vocabulary {}, context {}\n", c.hidden_size,
+                     c.vocab_size, c.max_positions) +
+         fmt::format("  attention   {} heads of {} in {} groups, window {}\n", c.heads, c.head_dim,
+                     c.output_groups, c.window) +
+         fmt::format("  indexer     {} heads, top {}\n", c.index_heads, c.index_topk) +
+         fmt::format("  experts     {} of width {} in {}, {} a token; {} hash layers\n", c.experts,
+                     c.expert_width, expert_type == DType::kI8 ? "FP4" : type_name(expert_type),
+                     c.experts_per_token, c.hash_layers) +
+         fmt::format("  drafter     {}\n", drafter);
+}
+
+std::string describe_expected_speed(const LoadedModel& model) {
+  const MemoryPlan& plan = model.plan;
+  ThreadPool pool(plan.threads);
+  const double bandwidth = measure_read_bandwidth({model.kernels, pool});
+  std::string text = fmt::format(
+      "{}\nA token reads {} of weights, and memory delivers {:.1f} GB/s.\nExpected decode speed: "
+      "about "
+      "{:.1f} tok/s for one request, without drafts",
+      describe_machine(plan.threads, model.kernels.isa), format_size(plan.bytes_per_token),
+      bandwidth / 1e9, kExpectedShare * bandwidth / static_cast<double>(plan.bytes_per_token));
+  if (plan.expert_slots == plan.experts) return text + ".\n";
+  const Config& config = model.config();
+  const uint64_t from_disk =
+      plan.expert_bytes / plan.expert_slots * config.layers * config.experts_per_token;
+  return text + fmt::format(", plus the time to read up to {} a token from disk.\n",
+                            format_size(from_disk));
+}
+
+}  // namespace
+
+int run_inspect(const ModelArguments& arguments) {
+  const std::filesystem::path folder = locate_model(arguments.resolve());
+  {
+    // The shapes are worth seeing even if the model turns out not to fit.
+    const Checkpoint checkpoint(folder);
+    for (int layer = 0; layer < checkpoint.config().hash_layers; ++layer)
+      checkpoint.read_hash_routes(layer);
+    print_now(describe_files(checkpoint) + describe_shapes(checkpoint));
+  }
+  const LoadedModel model(folder, arguments.options);
+  if (std::filesystem::exists(folder / "tokenizer.json")) {
+    print_now(fmt::format("  tokenizer   {} tokens\n", FrontEnd(model).tokenizer.size()));
+  } else {
+    print_now("  tokenizer   missing: download tokenizer.json to work with text\n");
+  }
+  print_now(model.plan.describe() + "\n");
+  print_now(describe_expected_speed(model));
+  return 0;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#include <cstdlib>
+
+#include "cli/commands.h"
+
+namespace lockstep {
+namespace {
+
+// A repository keeps its whole name, and a folder its last part.
+std::string default_name(const std::string& model) {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(model, ignored)) return model;
+  return std::filesystem::canonical(model).filename().string();
+}
+
+}  // namespace
+
+int run_serve(const ServeArguments& arguments) {
+  const std::string model = arguments.model.resolve();
+  ServerOptions options = arguments.server;
+  if (options.served_model_name.empty()) options.served_model_name = default_name(model);
+  if (const char* key = std::getenv("LOCKSTEP_API_KEY");
+      key != nullptr && options.api_key.empty()) {
+    options.api_key = key;
+  }
+  run_server(options, [&] { return std::make_unique<Engine>(model, arguments.model.options); });
+  return 0;
+}
+
+}  // namespace lockstep

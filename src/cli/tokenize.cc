@@ -1,0 +1,34 @@
+#include <iostream>
+
+#include "base/log.h"
+#include "checkpoint/locate.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "text/python_json.h"
+#include "text/tokenize_request.h"
+
+namespace lockstep {
+
+// A bad line gets an error in its place, so that the answers stay in step with the requests.
+int run_tokenize(const ModelArguments& arguments) {
+  const std::filesystem::path folder = locate_model(arguments.resolve());
+  const Tokenizer tokenizer(folder / "tokenizer.json");
+  const PromptFormat format(tokenizer, folder);
+  int status = 0;
+  int number = 1;
+  for (std::string line; std::getline(std::cin, line); ++number) {
+    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
+    std::string answer;
+    try {
+      answer = answer_tokenize_request(line, tokenizer, format);
+    } catch (const Error& error) {
+      log_warning("line {}: {}", number, error.what());
+      answer = fmt::format(R"({{"error":{{"message":{}}}}})", python_json_string(error.what()));
+      status = 1;
+    }
+    print_now(answer + "\n");
+  }
+  return status;
+}
+
+}  // namespace lockstep

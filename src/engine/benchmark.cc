@@ -1,0 +1,138 @@
+#include "engine/benchmark.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/system_limits.h"
+#include "engine/machine_limits.h"
+
+namespace lockstep {
+
+Benchmark::Benchmark(LoadedModel& model, bool profile)
+    : model_(model), core_(model, Arrangement::planned(model)), profile_(profile) {
+  core_.pool().pin_caller();
+}
+
+std::vector<int32_t> Benchmark::prompt_of(int depth, int fresh) {
+  const auto draw = [&] { return static_cast<int32_t>(random_() % model_.config().vocab_size); };
+  while (std::ssize(shared_tokens_) < depth) shared_tokens_.push_back(draw());
+  std::vector<int32_t> prompt(shared_tokens_.begin(), shared_tokens_.begin() + depth);
+  std::generate_n(std::back_inserter(prompt), fresh, draw);
+  return prompt;
+}
+
+std::shared_ptr<RecordedSequence> Benchmark::submit(std::vector<int32_t> prompt, int reply_tokens) {
+  const int longest = model_.plan.sizing.max_model_len;
+  if (std::ssize(prompt) + reply_tokens > longest) {
+    fail(
+        "the benchmark needs a context of {} tokens, but has {}. Raise --max-model-len or "
+        "--memory.",
+        prompt.size() + reply_tokens, longest);
+  }
+  // Sampled, because greedy random weights repeat one token, and so one set of experts.
+  const Sampling sampling = {.seed = random_(), .max_tokens = reply_tokens, .ignore_eos = true};
+  auto sequence = std::make_shared<RecordedSequence>(std::move(prompt), sampling,
+                                                     model_.config().eos_token, longest);
+  core_.add(sequence);
+  return sequence;
+}
+
+Measurement Benchmark::measure(const std::function<bool()>& going_on) {
+  Executor& executor = core_.executor();
+  const Machine machine = {model_.kernels, core_.pool()};
+  Measurement result;
+  const auto add_counters = [&](double sign) {
+    const Statistics statistics = core_.statistics();
+    result.tokens += sign * static_cast<double>(statistics.completion_tokens);
+    result.accepted_drafts += sign * static_cast<double>(statistics.accepted_drafts);
+    result.rejected_drafts += sign * static_cast<double>(statistics.rejected_drafts);
+    result.weight_bytes += sign * static_cast<double>(executor.model().products().bytes_read());
+    result.multiply_adds += sign * static_cast<double>(executor.model().products().multiply_adds());
+    result.plan_seconds += sign * executor.plan_seconds();
+    result.int8_rate += measure_int8_rate(machine) / 2;
+    result.read_bandwidth += measure_read_bandwidth(machine, model_.resident_buffers()) / 2;
+  };
+
+  add_counters(-1);
+  Stopwatch lap;
+  const auto book = [&](std::string_view operation) {
+    result.operation_seconds[std::string(operation)] += std::exchange(lap, {}).seconds();
+  };
+  if (profile_)
+    executor.model().set_observer([&](const Observation& seen) { book(seen.operation); });
+  const Stopwatch stopwatch;
+  while (going_on()) {
+    core_.step();
+    if (profile_) book("head and sampling");
+  }
+  result.seconds = stopwatch.seconds();
+  executor.model().set_observer({});
+  add_counters(1);
+  return result;
+}
+
+Measurement Benchmark::prefill(int depth, int tokens) {
+  // The timed rows start at a restore point.
+  depth = depth / kPageTokens * kPageTokens;
+  if (depth > 0) submit(prompt_of(depth, 1), 1);
+  core_.run_until_idle();
+  const auto sequence = submit(prompt_of(depth, tokens), 1);
+  Measurement result = measure([&] { return !core_.idle(); });
+  result.tokens = sequence->usage.prompt_tokens - sequence->usage.cached_tokens;
+  return result;
+}
+
+Measurement Benchmark::decode(int depth, int concurrency, int tokens) {
+  if (concurrency > model_.plan.sizing.max_sequences) {
+    fail(
+        "--concurrency is {}, but only {} sequences can run at once. Raise --max-num-seqs, "
+        "--max-num-batched-tokens or --memory.",
+        concurrency, model_.plan.sizing.max_sequences);
+  }
+  // Replies may go on until all have started and the slowest has had its tokens.
+  std::vector<std::shared_ptr<RecordedSequence>> sequences(concurrency);
+  const int room = model_.plan.sizing.max_model_len - depth - 1;
+  for (auto& sequence : sequences)
+    sequence = submit(prompt_of(depth, 1), std::max(room, tokens + 1));
+  const auto replied = [&] {
+    return std::ranges::min(sequences, {}, [](const auto& each) { return each->reply.size(); })
+        ->reply.size();
+  };
+  const auto all_running = [&] { return core_.scheduler().running() == concurrency; };
+  while (replied() == 0) core_.step();
+  if (!all_running())
+    fail(
+        "the benchmark's requests did not run together. Raise --kv-cache-memory or "
+        "--max-model-len.");
+  const size_t goal = replied() + tokens;
+  Measurement result = measure([&] { return all_running() && replied() < goal; });
+  core_.end_all(Finish::kCancelled, "");
+  return result;
+}
+
+std::pair<double, double> Benchmark::two_turns(int tokens) {
+  constexpr int kReplyTokens = 16;
+  constexpr int kQuestionTokens = 24;
+  const auto first = submit(prompt_of(0, tokens), kReplyTokens);
+  core_.run_until_idle();
+  std::vector<int32_t> prompt = prompt_of(0, kQuestionTokens);
+  prompt.insert(prompt.begin(), first->known().begin(), first->known().end());
+  const auto next = submit(std::move(prompt), 1);
+  core_.run_until_idle();
+  return {first->usage.first_token_seconds, next->usage.first_token_seconds};
+}
+
+std::pair<uint64_t, uint64_t> Benchmark::many_requests(int requests) {
+  constexpr int kTogether = 8;
+  uint64_t early = 0;
+  for (int done = 0; done < requests; done += kTogether) {
+    for (int i = 0; i < kTogether; ++i)
+      submit(prompt_of(kPageTokens, 1 + static_cast<int>(random_() % 4)), 3);
+    core_.run_until_idle();
+    if (done <= requests / 5) early = peak_resident_memory();
+  }
+  return {early, peak_resident_memory()};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,56 @@
+#pragma once
+
+// Timed workloads on random tokens. Each call is one run.
+
+#include <map>
+#include <random>
+#include <string>
+
+#include "engine/core.h"
+
+namespace lockstep {
+
+struct Measurement {
+  double tokens = 0;
+  double seconds = 0;
+  double weight_bytes = 0;
+  double multiply_adds = 0;  // of the matrix products
+  double plan_seconds = 0;
+  double accepted_drafts = 0;
+  double rejected_drafts = 0;
+  // The machine's limits, the mean of a probe just before the run and one just after.
+  double read_bandwidth = 0;
+  double int8_rate = 0;
+  std::map<std::string, double, std::less<>> operation_seconds;  // if profiled
+};
+
+class Benchmark {
+ public:
+  Benchmark(LoadedModel& model, bool profile);
+
+  // A prompt of `tokens` after `depth` others.
+  Measurement prefill(int depth, int tokens);
+  // `concurrency` replies of `tokens` each, all at `depth`.
+  Measurement decode(int depth, int concurrency, int tokens);
+
+  // The seconds to the first token of a conversation of `tokens`, and to that of its next turn.
+  std::pair<double, double> two_turns(int tokens);
+  // Peak resident memory after a fifth of so many short requests, and after all.
+  std::pair<uint64_t, uint64_t> many_requests(int requests);
+
+ private:
+  std::shared_ptr<RecordedSequence> submit(std::vector<int32_t> prompt, int reply_tokens);
+  // `depth` tokens that are the same on every call, so that the prefix cache spares their prefill,
+  // and `fresh` that are not.
+  std::vector<int32_t> prompt_of(int depth, int fresh);
+  // Adds what steps cost for as long as `going_on` says so.
+  Measurement measure(const std::function<bool()>& going_on);
+
+  LoadedModel& model_;
+  Core core_;
+  const bool profile_;
+  std::mt19937 random_{1};
+  std::vector<int32_t> shared_tokens_;
+};
+
+}  // namespace lockstep

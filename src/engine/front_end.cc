@@ -1,0 +1,91 @@
+#include "engine/front_end.h"
+
+#include <random>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "engine/request_checks.h"
+#include "text/json_field.h"
+
+namespace lockstep {
+namespace {
+
+Sampling read_default_sampling(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / "generation_config.json";
+  Sampling sampling;
+  if (!std::filesystem::exists(path)) return sampling;
+  const JsonDocument document(read_file(path), path.string());
+  const JsonField file = document.root();
+  const auto read = [&](const char* key, float& value, double least, double most) {
+    if (file[key].present()) value = static_cast<float>(file[key].number(least, most));
+  };
+  read("temperature", sampling.temperature, 0, 100);
+  read("top_p", sampling.top_p, 0, 1);
+  read("min_p", sampling.min_p, 0, 1);
+  read("repetition_penalty", sampling.repetition_penalty, 0.01, 100);
+  if (file["top_k"].present())
+    sampling.top_k = std::max(0, static_cast<int>(file["top_k"].integer(-1, INT32_MAX)));
+  if (!file["do_sample"].boolean_or(true)) sampling.temperature = 0;
+  return sampling;
+}
+
+ModelInfo describe(const LoadedModel& model, const Tokenizer& tokenizer) {
+  const Config& config = model.config();
+  const std::filesystem::path& folder = model.checkpoint.folder();
+  if (tokenizer.size() > config.vocab_size) {
+    fail(
+        "{} defines {} tokens, but config.json's vocab_size is {}. Use the tokenizer that came "
+        "with these weights.",
+        (folder / "tokenizer.json").string(), tokenizer.size(), config.vocab_size);
+  }
+  return {folder,           config.vocab_size, model.plan.sizing.max_model_len,
+          config.bos_token, config.eos_token,  read_default_sampling(folder)};
+}
+
+uint64_t fresh_seed() {
+  std::random_device device;
+  return uint64_t{device()} << 32 | device();
+}
+
+}  // namespace
+
+FrontEnd::FrontEnd(const LoadedModel& model)
+    : tokenizer(model.checkpoint.folder() / "tokenizer.json"),
+      format(tokenizer, model.checkpoint.folder()),
+      info(describe(model, tokenizer)) {}
+
+FrontEnd::Prepared FrontEnd::prepare(Request request) const {
+  Sampling& sampling = request.sampling;
+  check_sampling(sampling, info.vocab_size);
+  if (!sampling.seed) sampling.seed = fresh_seed();
+
+  std::optional<ReplyParser> parser;
+  if (request.conversation) {
+    try {
+      Prompt prompt = format.render_prompt(*request.conversation);
+      request.prompt = std::move(prompt.tokens);
+      parser.emplace(tokenizer, prompt.reply_start, request.conversation->tools);
+    } catch (const RequestError&) {
+      throw;
+    } catch (const Error& error) {
+      throw RequestError(RequestError::Kind::kInvalid, "messages", error.what());
+    }
+  }
+  check_prompt(request.prompt, sampling.max_tokens != 0, info.vocab_size, info.max_model_len);
+
+  Prepared prepared;
+  prepared.stream = std::make_shared<Stream::State>(std::move(request.prompt), sampling.n,
+                                                    std::move(request.on_output));
+  const Choice::Setup setup = {info,
+                               tokenizer,
+                               prepared.stream,
+                               std::make_shared<Sampling>(sampling),
+                               StopStrings(sampling.stop),
+                               std::move(parser)};
+  for (int index = 0; index < sampling.n; ++index) {
+    prepared.choices.push_back(std::make_shared<Choice>(setup, index));
+  }
+  return prepared;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,34 @@
+#pragma once
+
+// The accuracy guard: runs prompts plainly, then in other arrangements, and compares every bit.
+
+#include <functional>
+#include <string>
+
+#include "engine/loaded_model.h"
+
+namespace lockstep {
+
+struct GuardSettings {
+  bool full = false;   // more prompts, depths and chunk sizes; slow on a real model
+  std::string only{};  // runs the cases whose names contain this
+  uint64_t seed = 0;
+};
+
+struct CaseReport {
+  enum class Verdict { kPassed, kNotExercised, kFailed };
+
+  std::string name;
+  Verdict verdict = Verdict::kPassed;
+  std::string detail{};
+};
+
+// The longest sequence that the guard runs on a model.
+int guard_context(const Config& config, bool full);
+
+// `text` is the source of the prompts, and is repeated if it is short. Each case is reported when
+// it ends.
+void run_guard(LoadedModel& model, std::span<const int32_t> text, const GuardSettings& settings,
+               const std::function<void(const CaseReport&)>& report);
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "base/hash.h"
+#include "engine/memory_plan.h"
+#include "model/weights.h"
+
+namespace lockstep {
+
+// Changes whenever any bit of any result, or the layout of a cache page, does. It is part of the
+// key of everything that is kept on disk.
+inline constexpr uint32_t kArithmeticVersion = 1;
+
+// A checked checkpoint with its weights in memory. Any number of cores may use it, one at a time.
+class LoadedModel {
+ public:
+  // Checks the files and plans the memory.
+  LoadedModel(const std::filesystem::path& folder, Options load_options);
+
+  // Logs the machine and the plan.
+  void announce() const;
+  // Reads the weights.
+  void load();
+
+  // Stands for the weights, the precision and the arithmetic. The first call for a `cache_dir`
+  // reads every shard.
+  Digest cache_identity(const std::filesystem::path& cache_dir) const;
+  // Large buffers of weights that are in memory, for probing the memory's speed.
+  std::vector<std::span<const std::byte>> resident_buffers() const;
+
+  const Config& config() const { return weights_.config; }
+  Weights& weights() { return weights_; }
+
+  const Options options;
+  const Kernels& kernels;
+  const Checkpoint checkpoint;
+  const MemoryPlan plan;
+
+ private:
+  Arena arena_;
+  Weights weights_;
+};
+
+// As in "AMD EPYC 9575F: 64 threads on 64 cores in 1 NUMA node, avx512".
+std::string describe_machine(int threads, Isa isa);
+
+}  // namespace lockstep

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+
+#include "checkpoint/checkpoint.h"
+#include "engine/sizing.h"
+#include "lockstep/options.h"
+
+namespace lockstep {
+
+// How a memory budget is spent. Sizes are counted by laying the real structures out.
+struct MemoryPlan {
+  int threads = 1;
+  Sizing sizing;
+  int experts = 0;
+  int expert_slots = 0;  // how many of them are in memory at once
+
+  uint64_t budget = 0;
+  uint64_t dense_bytes = 0;
+  uint64_t expert_bytes = 0;
+  uint64_t cache_bytes = 0;
+  uint64_t scratch_bytes = 0;
+  uint64_t program_bytes = 0;  // an allowance for the code, the tokenizer and the files' headers
+  uint64_t bytes_per_token = 0;
+
+  uint64_t total() const {
+    return dense_bytes + expert_bytes + cache_bytes + scratch_bytes + program_bytes;
+  }
+  // A table of several lines.
+  std::string describe() const;
+};
+
+// Checks the options against the model, and throws if the budget is too small. Reads no weight.
+MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options);
+
+}  // namespace lockstep

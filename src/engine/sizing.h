@@ -1,0 +1,24 @@
+#pragma once
+
+#include "cache/pages.h"
+
+namespace lockstep {
+
+// The limits that a scheduler and its executor agree on.
+struct Sizing {
+  int max_model_len = 1;
+  int max_sequences = 1;  // at most max_rows, so that each running sequence has a row in every step
+  int max_rows = 1;
+  int max_depth = 0;  // of drafts
+  bool adaptive_depth = false;
+  int lookahead = 0;  // see drafter_lookahead()
+  int window = 1;
+  int history_pages = 1;  // enough for one sequence of max_model_len, at least
+  bool prefix_caching = true;
+  int restore_points = 0;
+
+  // Only history pages can run out: the other pools hold whatever may be asked of them.
+  PerKind<int> pool_pages() const;
+};
+
+}  // namespace lockstep
