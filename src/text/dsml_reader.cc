@@ -115,7 +115,8 @@ DsmlReader::Event DsmlReader::read_inner_tag(std::string_view tag) {
   }
   const std::optional<std::string_view> key = attribute(tag, " name=\"");
   if (!opens || name_of(tag) != "parameter" || !key) return Event::kMismatch;
-  parameters_.push_back({spell_marks(*key), "", attribute(tag, " string=\"") == "true"});
+  const bool is_string = tag.find(R"( string="true")") != std::string_view::npos;
+  parameters_.push_back({spell_marks(*key), "", is_string});
   state_ = State::kInValue;
   return Event::kNone;
 }

@@ -1,5 +1,7 @@
 #include "text/fixtures.h"
 
+#include <zlib.h>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "text/chat_request.h"
@@ -54,6 +56,17 @@ Tokenizer tokenizer_from(std::string_view json) {
   const TempDir folder;
   write_file(folder.path() / "tokenizer.json", json);
   return Tokenizer(folder.path() / "tokenizer.json");
+}
+
+Tokenizer official_tokenizer() {
+  gzFile file = gzopen(shared_path("data/tokenizer/V4-tokenizer.json.gz").c_str(), "rb");
+  if (file == nullptr) fail("cannot open the official tokenizer");
+  std::string json;
+  char buffer[1 << 16];
+  for (int count = 0; (count = gzread(file, buffer, sizeof(buffer))) > 0;)
+    json.append(buffer, count);
+  gzclose(file);
+  return tokenizer_from(json);
 }
 
 std::string replaced(std::string text, std::string_view from, std::string_view to) {

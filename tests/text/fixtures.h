@@ -17,6 +17,8 @@ enum ToyToken : int32_t { kAa = 256, kAb, kBc, kAbc, kSpaces, kToyBos = 300, kTo
 
 std::string toy_tokenizer_json();
 Tokenizer tokenizer_from(std::string_view json);
+// Needs the reference material.
+Tokenizer official_tokenizer();
 
 // Replaces each `from`, of which there must be one at least.
 std::string replaced(std::string text, std::string_view from, std::string_view to);

@@ -1,7 +1,5 @@
 // Comparisons with DeepSeek's tokenizer and encoder. The tokenizer is large, so cases are few.
 
-#include <zlib.h>
-
 #include <sstream>
 
 #include "base/error.h"
@@ -11,17 +9,6 @@
 
 namespace lockstep::testing {
 namespace {
-
-Tokenizer official_tokenizer() {
-  gzFile file = gzopen(shared_path("data/tokenizer/V4-tokenizer.json.gz").c_str(), "rb");
-  if (file == nullptr) fail("cannot open the official tokenizer");
-  std::string json;
-  char buffer[1 << 16];
-  for (int count = 0; (count = gzread(file, buffer, sizeof(buffer))) > 0;)
-    json.append(buffer, count);
-  gzclose(file);
-  return tokenizer_from(json);
-}
 
 // Calls `check` with each line's JSON, and returns their number.
 template <typename Check>
