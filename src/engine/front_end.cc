@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "engine/reply_filter.h"
 #include "engine/request_checks.h"
 #include "text/json_field.h"
 
@@ -60,11 +61,13 @@ FrontEnd::Prepared FrontEnd::prepare(Request request) const {
   if (!sampling.seed) sampling.seed = fresh_seed();
 
   std::optional<ReplyParser> parser;
+  ReplyStart reply_start = ReplyStart::kContent;
   if (request.conversation) {
     try {
       Prompt prompt = format.render_prompt(*request.conversation);
       request.prompt = std::move(prompt.tokens);
-      parser.emplace(tokenizer, prompt.reply_start, request.conversation->tools);
+      reply_start = prompt.reply_start;
+      parser.emplace(tokenizer, reply_start, request.conversation->tools);
     } catch (const RequestError&) {
       throw;
     } catch (const Error& error) {
@@ -72,6 +75,10 @@ FrontEnd::Prepared FrontEnd::prepare(Request request) const {
     }
   }
   check_prompt(request.prompt, sampling.max_tokens != 0, info.vocab_size, info.max_model_len);
+  std::optional<ReplyConstraint> constraint;
+  if (request.conversation && ReplyConstraint::applies_to(*request.conversation)) {
+    constraint.emplace(trie(), info.eos_token, *request.conversation, reply_start);
+  }
 
   Prepared prepared;
   prepared.stream = std::make_shared<Stream::State>(std::move(request.prompt), sampling.n,
@@ -84,8 +91,15 @@ FrontEnd::Prepared FrontEnd::prepare(Request request) const {
                                std::move(parser)};
   for (int index = 0; index < sampling.n; ++index) {
     prepared.choices.push_back(std::make_shared<Choice>(setup, index));
+    if (constraint) prepared.choices.back()->filter = std::make_unique<ReplyFilter>(*constraint);
   }
   return prepared;
+}
+
+std::shared_ptr<const TokenTrie> FrontEnd::trie() const {
+  std::call_once(trie_built_,
+                 [&] { trie_ = std::make_shared<TokenTrie>(tokenizer, info.vocab_size); });
+  return trie_;
 }
 
 }  // namespace lockstep

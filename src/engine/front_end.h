@@ -1,8 +1,12 @@
 #pragma once
 
+#include <memory>
+#include <mutex>
+
 #include "engine/choice.h"
 #include "engine/loaded_model.h"
 #include "text/prompt_format.h"
+#include "text/token_trie.h"
 
 namespace lockstep {
 
@@ -23,6 +27,13 @@ class FrontEnd {
   const Tokenizer tokenizer;
   const PromptFormat format;
   const ModelInfo info;
+
+ private:
+  // Built for the first request that needs it.
+  std::shared_ptr<const TokenTrie> trie() const;
+
+  mutable std::once_flag trie_built_;
+  mutable std::shared_ptr<const TokenTrie> trie_;
 };
 
 }  // namespace lockstep
