@@ -1,7 +1,6 @@
 #include "text/chat_request.h"
 
 #include <initializer_list>
-#include <optional>
 #include <utility>
 
 #include "base/error.h"
@@ -53,14 +52,7 @@ std::vector<Tool> read_tools(const JsonField& list) {
   std::vector<Tool> tools;
   for (const JsonField& item : list.items()) {
     if (item["type"].string_or("function") != "function") continue;
-    const JsonField function = item["function"];
-    Tool tool{function["name"].string(), function["description"].string_or("")};
-    if (tool.name.empty() || tool.name.find_first_of("\"\n") != std::string::npos) {
-      function["name"].refuse("must not be empty, or hold a quote or a line break");
-    }
-    if (function["parameters"].present()) tool.parameters = read_schema(function["parameters"]);
-    tool.strict = function["strict"].boolean_or(false);
-    tools.push_back(std::move(tool));
+    tools.push_back(read_tool(item["function"], "parameters"));
   }
   return tools;
 }
@@ -130,15 +122,7 @@ void read_thinking(const JsonField& request, Conversation& conversation) {
   const JsonField options = request["chat_template_kwargs"];
   std::optional<Effort> effort = Effort::kHigh;
   for (const JsonField& level : {options["reasoning_effort"], request["reasoning_effort"]}) {
-    if (!level.present()) continue;
-    effort = choose<std::optional<Effort>>(level, {{"none", std::nullopt},
-                                                   {"minimal", Effort::kLow},
-                                                   {"low", Effort::kLow},
-                                                   {"medium", Effort::kHigh},
-                                                   {"high", Effort::kHigh},
-                                                   {"xhigh", Effort::kMax},
-                                                   {"max", Effort::kMax},
-                                                   {"ultra", Effort::kMax}});
+    if (level.present()) effort = read_effort(level);
   }
   conversation.effort = effort.value_or(Effort::kLow);
   conversation.drop_thinking = options["drop_thinking"].boolean_or(true);
@@ -171,20 +155,42 @@ void read_tool_choice(const JsonField& choice, Conversation& conversation) {
   }
 }
 
-void read_response_format(const JsonField& format, Conversation& conversation) {
+}  // namespace
+
+std::optional<Effort> read_effort(const JsonField& level) {
+  return choose<std::optional<Effort>>(level, {{"none", std::nullopt},
+                                               {"minimal", Effort::kLow},
+                                               {"low", Effort::kLow},
+                                               {"medium", Effort::kHigh},
+                                               {"high", Effort::kHigh},
+                                               {"xhigh", Effort::kMax},
+                                               {"max", Effort::kMax},
+                                               {"ultra", Effort::kMax}});
+}
+
+Tool read_tool(const JsonField& function, std::string_view schema_key) {
+  Tool tool{function["name"].string(), function["description"].string_or("")};
+  if (tool.name.empty() || tool.name.find_first_of("\"\n") != std::string::npos) {
+    function["name"].refuse("must not be empty, or hold a quote or a line break");
+  }
+  if (function[schema_key].present()) tool.parameters = read_schema(function[schema_key]);
+  tool.strict = function["strict"].boolean_or(false);
+  return tool;
+}
+
+void read_response_format(const JsonField& format, const JsonField& details,
+                          Conversation& conversation) {
   if (!format.present()) return;
   const JsonField type = format["type"];
   if (type.string() == "json_object") {
     conversation.response_schema = kJsonObject;
   } else if (type.string() == "json_schema") {
-    conversation.response_schema = read_schema(format["json_schema"]["schema"]);
-    conversation.strict_response = format["json_schema"]["strict"].boolean_or(false);
+    conversation.response_schema = read_schema(details["schema"]);
+    conversation.strict_response = details["strict"].boolean_or(false);
   } else if (type.string() != "text") {
     type.refuse("must be one of text, json_object, json_schema");
   }
 }
-
-}  // namespace
 
 Conversation read_chat_request(const JsonField& request) {
   Conversation conversation;
@@ -192,7 +198,8 @@ Conversation read_chat_request(const JsonField& request) {
   read_thinking(request, conversation);
   conversation.tools = read_tools(request["tools"]);
   read_tool_choice(request["tool_choice"], conversation);
-  read_response_format(request["response_format"], conversation);
+  const JsonField format = request["response_format"];
+  read_response_format(format, format["json_schema"], conversation);
   return conversation;
 }
 
