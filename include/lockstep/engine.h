@@ -92,6 +92,8 @@ class Engine {
   const ModelInfo& info() const;
   // Never waits for a step.
   Statistics statistics() const;
+  // Why the engine has stopped for good. Empty while it works.
+  std::string fault() const;
 
   // Recognises control tokens by their names, and adds none. These three throw Error on bad input.
   std::vector<int32_t> tokenize(std::string_view text) const;

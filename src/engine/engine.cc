@@ -59,6 +59,11 @@ class Engine::Implementation {
     return count();
   }
 
+  std::string fault() const {
+    const std::lock_guard lock(mutex_);
+    return fault_;
+  }
+
  private:
   // The core has not yet seen what arrived during its step.
   Statistics count() const {
@@ -117,6 +122,8 @@ Stream Engine::submit(Request request) { return implementation_->submit(std::mov
 const ModelInfo& Engine::info() const { return implementation_->front_end().info; }
 
 Statistics Engine::statistics() const { return implementation_->statistics(); }
+
+std::string Engine::fault() const { return implementation_->fault(); }
 
 std::vector<int32_t> Engine::tokenize(std::string_view text) const {
   return implementation_->front_end().tokenizer.encode(text);
