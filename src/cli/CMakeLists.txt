@@ -1,7 +1,7 @@
 lockstep_library(cli
   SOURCES arguments.cc bench.cc chat.cc common.cc generate.cc inspect.cc line_editor.cc logits.cc
-          synth.cc terminal.cc tokenize.cc verify.cc
-  USES lockstep_engine PkgConfig::libedit)
+          serve.cc synth.cc terminal.cc tokenize.cc verify.cc
+  USES lockstep_engine lockstep_server PkgConfig::libedit)
 find_package(CLI11 REQUIRED)
 target_link_libraries(lockstep_cli PRIVATE CLI11::CLI11)
 target_compile_definitions(lockstep_cli PRIVATE

@@ -206,6 +206,34 @@ void add_chat(Flags flags, ChatArguments& arguments) {
   add_model_flags(flags, arguments.model);
 }
 
+void add_serve(Flags flags, ServeArguments& arguments) {
+  constexpr double kDay = 86400;
+  ServerOptions& server = arguments.server;
+  flags.text("--host", "ADDRESS", server.host, "Where to listen (127.0.0.1)");
+  flags.number("--port", server.port, 0, 65535, "0 picks a free one (8000)");
+  flags.custom("--api-key", "KEY", "What clients must send ($LOCKSTEP_API_KEY, or none)",
+               [&server](const std::string& typed) {
+                 if (typed.empty()) fail("it is empty. Give a key, or leave the flag out.");
+                 server.api_key = typed;
+               });
+  flags.texts("--allowed-origins", "ORIGIN", server.allowed_origins,
+              "Let this site's pages use the server, or * for all; may be repeated");
+  flags.text("--served-model-name", "NAME", server.served_model_name,
+             "The model's name in replies (the repository's or folder's)");
+  flags.section("Limits (times are in seconds)");
+  flags.size("--max-body-size", server.max_body_size, "Largest request (32MiB)");
+  flags.number("--max-connections", server.max_connections, 1, 65536, "Most open at once (1024)");
+  flags.number("--max-queued", arguments.model.options.max_queued, 1, INT_MAX,
+               "Most choices running or waiting (4096)");
+  flags.number("--idle-timeout", server.idle_timeout, 0.001, kDay,
+               "Drop a client that neither sends nor reads for this long (120)");
+  flags.number("--keep-alive-interval", server.keep_alive_interval, 0.001, kDay,
+               "Longest silence in a reply (5)");
+  flags.number("--shutdown-timeout", server.shutdown_timeout, 0.0, kDay,
+               "How long running requests may go on after SIGTERM (5)");
+  add_model_flags(flags, arguments.model);
+}
+
 void add_verify(Flags flags, VerifyArguments& arguments) {
   flags.toggle("--full", arguments.guard.full,
                "More prompts, depths and chunk sizes; slow on a real model");
@@ -296,6 +324,10 @@ int run_command_line(int argc, const char* const* argv) {
                generate);
   ChatArguments chat;
   add_chat(command("chat", "Hold a conversation in the terminal", run_chat, chat), chat);
+  ServeArguments serve;
+  add_serve(
+      command("serve", "Serve OpenAI's and Anthropic's APIs, and a chat page", run_serve, serve),
+      serve);
   ModelArguments inspect;
   Flags inspect_flags =
       command("inspect", "Check the files, and print shapes, memory plan and expected speed",

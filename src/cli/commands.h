@@ -7,6 +7,7 @@
 
 #include "engine/guard.h"
 #include "lockstep/engine.h"
+#include "server/server.h"
 
 namespace lockstep {
 
@@ -54,6 +55,12 @@ struct ChatArguments {
   ConversationArguments conversation;
 };
 int run_chat(const ChatArguments& arguments);
+
+struct ServeArguments {
+  ModelArguments model;
+  ServerOptions server;
+};
+int run_serve(const ServeArguments& arguments);
 
 int run_inspect(const ModelArguments& arguments);
 

@@ -1,0 +1,26 @@
+find_package(Boost 1.74 REQUIRED CONFIG)
+
+# The page's files are joined into one string literal. Editing one makes the next build configure
+# again.
+set(page_scripts page/markdown.js page/api.js page/turn.js page/app.js)
+set_property(DIRECTORY APPEND PROPERTY
+  CMAKE_CONFIGURE_DEPENDS page/index.html page/style.css ${page_scripts})
+set(page_script "")
+foreach(script IN LISTS page_scripts)
+  file(READ ${script} text)
+  string(APPEND page_script "${text}\n")
+endforeach()
+file(READ page/style.css page_style)
+file(READ page/index.html page)
+string(CONFIGURE "${page}" page @ONLY)
+string(HEX "${page}" page_hex)
+string(REGEX REPLACE "(..)" "\\\\x\\1" page_escaped "${page_hex}")
+configure_file(page.cc.in page.cc @ONLY)
+
+lockstep_library(server
+  SOURCES
+    access.cc api_error.cc chat_completions.cc choices_writer.cc completions.cc connection.cc
+    fields.cc generation.cc http_server.cc json_text.cc messages_request.cc messages_writer.cc
+    metrics.cc protocol.cc queries.cc record.cc relay.cc request_body.cc responses_request.cc
+    responses_writer.cc server.cc service.cc socket.cc ${CMAKE_CURRENT_BINARY_DIR}/page.cc
+  USES lockstep_engine Boost::headers)

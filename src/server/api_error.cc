@@ -1,0 +1,85 @@
+#include "server/api_error.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <string_view>
+
+namespace lockstep {
+namespace {
+
+// JsonField's messages start with the source and the path.
+std::string field_named_in(std::string_view message) {
+  const std::string start = std::string(kRequestSource) + ": `";
+  if (!message.starts_with(start)) return "";
+  message.remove_prefix(start.size());
+  return std::string(message.substr(0, message.find('`')));
+}
+
+ApiError from_refusal(const RequestError& error) {
+  if (error.kind == RequestError::Kind::kQueueFull) return {503, "queue_full", error.what()};
+  const bool too_long = error.kind == RequestError::Kind::kContextLength;
+  return {400, too_long ? kContextLengthCode : "invalid_value", error.what(), error.field};
+}
+
+const char* anthropic_type(int status) {
+  switch (status) {
+    case 401:
+      return "authentication_error";
+    case 403:
+      return "permission_error";
+    case 404:
+      return "not_found_error";
+    case 413:
+      return "request_too_large";
+    case 503:
+      return "overloaded_error";
+    default:
+      return status < 500 ? "invalid_request_error" : "api_error";
+  }
+}
+
+// Agents shorten their history when they see these words and numbers.
+std::string anthropic_message(const ApiError& error) {
+  if (error.code != kContextLengthCode) return error.what();
+  size_t limit = 0;
+  size_t length = 0;
+  if (std::sscanf(error.what(), "%*[^0-9]%zu%*[^0-9]%zu", &limit, &length) != 2)
+    return error.what();
+  return fmt::format("prompt is too long: {} tokens > {} maximum. {}", length,
+                     std::min(limit, length - 1), error.what());
+}
+
+}  // namespace
+
+ApiError to_api_error(const std::exception& error) {
+  if (const auto* known = dynamic_cast<const ApiError*>(&error)) return *known;
+  if (const auto* refusal = dynamic_cast<const RequestError*>(&error)) {
+    return from_refusal(*refusal);
+  }
+  if (dynamic_cast<const Error*>(&error) != nullptr) {
+    return {400, "invalid_value", error.what(), field_named_in(error.what())};
+  }
+  return {500, "server_error", error.what()};
+}
+
+ApiError stopping_error() {
+  return {503, "server_stopping", "the server is stopping; send the request again once it is back"};
+}
+
+JsonText openai_error(const ApiError& error) {
+  const char* type = error.status < 500 ? "invalid_request_error" : "server_error";
+  return json_object({{"error", json_object({{"message", error.what()},
+                                             {"type", type},
+                                             {"param", string_or_null(error.field)},
+                                             {"code", error.code}})}});
+}
+
+JsonText anthropic_error(const ApiError& error) {
+  return json_object({{"type", "error"},
+                      {"error", json_object({{"type", anthropic_type(error.status)},
+                                             {"message", anthropic_message(error)}})}});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,169 @@
+#include "server/fields.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "base/error.h"
+#include "text/utf8.h"
+
+namespace lockstep {
+namespace {
+
+// Empty unless all of `text` is such a number.
+template <typename Number>
+std::optional<Number> parse(std::string_view text) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
+[[noreturn]] void refuse_value(const JsonField& field, std::string_view expected) {
+  field.refuse(fmt::format("must be {}, not {}", expected, excerpt(field.python_json())));
+}
+
+std::optional<double> whole_number(const JsonField& field) {
+  const std::optional<double> value = parse<double>(field.python_json());
+  return value && *value == std::floor(*value) ? value : std::nullopt;
+}
+
+int integer(const JsonField& field, int lowest, int highest) {
+  const std::optional<double> value = whole_number(field);
+  if (!value || *value < lowest || *value > highest) {
+    refuse_value(field, fmt::format("an integer from {} to {}", lowest, highest));
+  }
+  return static_cast<int>(*value);
+}
+
+void read_number(const JsonField& field, double lowest, double highest, float& setting) {
+  if (field.present()) setting = static_cast<float>(field.number(lowest, highest));
+}
+
+std::optional<uint64_t> read_seed(const JsonField& field) {
+  if (!field.present()) return std::nullopt;
+  std::string text = field.python_json();
+  if (text.ends_with(".0")) text.resize(text.size() - 2);
+  if (const auto seed = parse<uint64_t>(text)) return seed;
+  if (const auto seed = parse<int64_t>(text)) return static_cast<uint64_t>(*seed);
+  refuse_value(field, "an integer of 64 bits");
+}
+
+std::map<int32_t, float> read_logit_bias(const JsonField& field, const ModelInfo& model) {
+  std::map<int32_t, float> biases;
+  for (const auto& [key, bias] : field.members()) {
+    const int32_t token = parse<int32_t>(key).value_or(-1);
+    if (token < 0 || token >= model.vocab_size) {
+      field.refuse(fmt::format("must have token ids below {} as keys, not \"{}\"", model.vocab_size,
+                               excerpt(key)));
+    }
+    read_number(bias, -100, 100, biases[token]);
+  }
+  return biases;
+}
+
+}  // namespace
+
+std::optional<int> read_integer(const JsonField& field, int lowest, int highest) {
+  if (!field.present()) return std::nullopt;
+  return integer(field, lowest, highest);
+}
+
+std::optional<int> read_token_limit(const JsonField& field, int lowest) {
+  if (!field.present()) return std::nullopt;
+  const std::optional<double> value = whole_number(field);
+  if (!value || *value < lowest) refuse_value(field, fmt::format("an integer from {}", lowest));
+  return static_cast<int>(std::min<double>(*value, INT_MAX));
+}
+
+std::vector<int32_t> read_token_ids(const JsonField& list, const ModelInfo& model) {
+  std::vector<int32_t> tokens;
+  for (const JsonField& item : list.items()) {
+    tokens.push_back(integer(item, 0, model.vocab_size - 1));
+  }
+  return tokens;
+}
+
+std::vector<std::string> read_stop_strings(const JsonField& field) {
+  const std::vector<JsonField> items = field.is_string() ? std::vector{field} : field.items();
+  if (items.size() > kMaxStopStrings) {
+    field.refuse(fmt::format("must hold at most {} strings", kMaxStopStrings));
+  }
+  std::vector<std::string> strings;
+  for (const JsonField& item : items) {
+    if (item.string().size() > kMaxStopStringBytes) {
+      item.refuse(fmt::format("must be at most {} bytes long", kMaxStopStringBytes));
+    }
+    if (!item.string().empty()) strings.push_back(item.string());
+  }
+  return strings;
+}
+
+Sampling read_sampling(const JsonField& request, const ModelInfo& model) {
+  Sampling sampling = model.default_sampling;
+  read_number(request["temperature"], 0, 2, sampling.temperature);
+  read_number(request["top_p"], 0, 1, sampling.top_p);
+  read_number(request["min_p"], 0, 1, sampling.min_p);
+  read_number(request["presence_penalty"], -2, 2, sampling.presence_penalty);
+  read_number(request["frequency_penalty"], -2, 2, sampling.frequency_penalty);
+  read_number(request["repetition_penalty"], 0.01, 100, sampling.repetition_penalty);
+  // vLLM's clients write -1 for off.
+  sampling.top_k = std::max(0, read_token_limit(request["top_k"], -1).value_or(sampling.top_k));
+  sampling.seed = read_seed(request["seed"]);
+  sampling.logit_bias = read_logit_bias(request["logit_bias"], model);
+  sampling.min_tokens = read_token_limit(request["min_tokens"], 0).value_or(0);
+  sampling.ignore_eos = request["ignore_eos"].boolean_or(false);
+  sampling.stop_token_ids = read_token_ids(request["stop_token_ids"], model);
+  return sampling;
+}
+
+Request conversation_request(Conversation conversation, const JsonField& request,
+                             const ModelInfo& model) {
+  Sampling sampling = read_sampling(request, model);
+  sampling.max_tokens = 8192;
+  if (conversation.thinking) {
+    sampling.max_tokens = conversation.effort == Effort::kMax ? 131072 : 65536;
+    if (!conversation.tools.empty() && !request["top_p"].present()) sampling.top_p = 0.95F;
+  }
+  return {.conversation = std::move(conversation), .sampling = std::move(sampling)};
+}
+
+std::string unreadable_part(const JsonField& part, bool is_new_input) {
+  const std::string type = excerpt(part["type"].string());
+  if (is_new_input) {
+    part["type"].refuse(
+        fmt::format("is \"{}\", but the model reads only text; remove the part", type));
+  }
+  return fmt::format("[Unsupported {}]", type);
+}
+
+void append_paragraph(std::string_view text, std::string& to) {
+  if (!to.empty() && !text.empty()) to += "\n\n";
+  to += text;
+}
+
+Message& assistant_message(Conversation& conversation) {
+  std::vector<Message>& messages = conversation.messages;
+  if (messages.empty() || messages.back().role != Role::kAssistant) {
+    messages.push_back({Role::kAssistant});
+  }
+  return messages.back();
+}
+
+void continue_last_answer(Conversation& conversation) {
+  const Message& last = conversation.messages.back();
+  conversation.continue_last_message = last.role == Role::kAssistant && last.tool_calls.empty();
+}
+
+void require_tool(const std::string& name, const JsonField& choice, Conversation& conversation) {
+  std::erase_if(conversation.tools, [&](const Tool& tool) { return tool.name != name; });
+  require_any_tool(choice, conversation);
+}
+
+void require_any_tool(const JsonField& choice, Conversation& conversation) {
+  if (conversation.tools.empty())
+    choice.refuse("requires a call, but `tools` has no such function");
+  conversation.tool_choice = ToolChoice::kRequired;
+}
+
+}  // namespace lockstep

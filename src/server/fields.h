@@ -1,0 +1,42 @@
+#pragma once
+
+// Readers for the request fields that several protocols share. Errors name the field.
+
+#include <climits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lockstep/engine.h"
+#include "text/json_field.h"
+
+namespace lockstep {
+
+// Empty if absent. Takes 100.0 too, as some encoders write every number so.
+std::optional<int> read_integer(const JsonField& field, int lowest, int highest);
+// A limit on tokens may be any size, because the room in the context caps it.
+std::optional<int> read_token_limit(const JsonField& field, int lowest);
+std::vector<int32_t> read_token_ids(const JsonField& list, const ModelInfo& model);
+// A string or an array of them.
+std::vector<std::string> read_stop_strings(const JsonField& field);
+
+// The settings that have one name everywhere, over the checkpoint's defaults.
+Sampling read_sampling(const JsonField& request, const ModelInfo& model);
+// The same, over DeepSeek's defaults for such a conversation.
+Request conversation_request(Conversation conversation, const JsonField& request,
+                             const ModelInfo& model);
+
+// What stands for a part that the model cannot read, such as an image. New input is refused, but a
+// client cannot take back its history or a tool's result, so a refusal there would repeat for ever.
+std::string unreadable_part(const JsonField& part, bool is_new_input);
+// Adds `text` after a blank line.
+void append_paragraph(std::string_view text, std::string& to);
+// The message that the assistant's next item or block belongs to.
+Message& assistant_message(Conversation& conversation);
+// If the assistant has the last word, and it is no call, the reply continues it.
+void continue_last_answer(Conversation& conversation);
+// Leaves only the tool called `name`, and requires a call. `choice` is named in errors.
+void require_tool(const std::string& name, const JsonField& choice, Conversation& conversation);
+void require_any_tool(const JsonField& choice, Conversation& conversation);
+
+}  // namespace lockstep

@@ -1,0 +1,54 @@
+#include "server/generation.h"
+
+#include <algorithm>
+
+namespace lockstep {
+
+Generation::Generation(Engine& engine, std::vector<Request> requests) {
+  for (Request& request : requests) {
+    const int count = request.sampling.n;
+    parts_.push_back({engine.submit(std::move(request)), unfinished_});
+    total_.prompt_tokens += static_cast<int>(parts_.back().stream.prompt().size());
+    unfinished_ += count;
+  }
+  usage_.resize(unfinished_);
+}
+
+std::optional<Output> Generation::next(std::chrono::milliseconds timeout) {
+  while (current_ + 1 < parts_.size() && parts_[current_].stream.done()) ++current_;
+  Part& part = parts_[current_];
+  std::optional<Output> output = part.stream.next(timeout);
+  if (output) {
+    const bool counts_prompt = output->choice == 0;
+    output->choice += part.first_choice;
+    account(*output, counts_prompt);
+  }
+  return output;
+}
+
+void Generation::cancel() {
+  for (Part& part : parts_) part.stream.cancel();
+  while (!done()) next(std::chrono::seconds(1));
+}
+
+void Generation::account(const Output& output, bool counts_prompt) {
+  const Usage& now = output.usage;
+  const Usage before = std::exchange(usage_[output.choice], now);
+  if (counts_prompt) {
+    total_.cached_tokens += now.cached_tokens - before.cached_tokens;
+    total_.matched_tokens += now.matched_tokens - before.matched_tokens;
+  }
+  total_.completion_tokens += now.completion_tokens - before.completion_tokens;
+  total_.reasoning_tokens += now.reasoning_tokens - before.reasoning_tokens;
+  total_.accepted_drafts += now.accepted_drafts - before.accepted_drafts;
+  total_.rejected_drafts += now.rejected_drafts - before.rejected_drafts;
+  if (total_.start_seconds == 0) total_.start_seconds = now.start_seconds;
+  if (total_.first_token_seconds == 0) total_.first_token_seconds = now.first_token_seconds;
+  total_.total_seconds = std::max(total_.total_seconds, now.total_seconds);
+  if (output.finish != Finish::kNone) {
+    finish_ = output.finish;
+    --unfinished_;
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,15 @@
+#pragma once
+
+// Anthropic's Messages.
+
+#include "server/protocol.h"
+
+namespace lockstep {
+
+Job messages_job(const JsonField& request, const ServedModel& model);
+Conversation read_messages_request(const JsonField& request);
+
+// `reasons_first` says whether the reply starts in its reasoning.
+std::unique_ptr<ReplyWriter> make_messages_writer(std::string model_name, bool reasons_first);
+
+}  // namespace lockstep

@@ -1,0 +1,68 @@
+#pragma once
+
+// What an adapter is: a function that turns a request's JSON into a Job, and a ReplyWriter that
+// turns the engine's outputs into that protocol's JSON.
+
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/engine.h"
+#include "server/api_error.h"
+#include "server/json_text.h"
+#include "text/json_field.h"
+
+namespace lockstep {
+
+struct ServedModel {
+  std::string name;
+  Engine& engine;
+};
+
+// Server-sent events that have yet to be sent.
+class Events {
+ public:
+  void add(std::string_view data) { text_.append("data: ").append(data).append("\n\n"); }
+  void add(std::string_view name, const JsonText& data) {
+    text_.append("event: ").append(name).append("\n");
+    add(data.text());
+  }
+  std::string take() { return std::exchange(text_, {}); }
+
+ private:
+  std::string text_;
+};
+
+// Writes one reply, either whole or as a stream. No output that it sees has failed.
+class ReplyWriter {
+ public:
+  virtual ~ReplyWriter() = default;
+
+  // Each of `choices` is all the outputs of one choice, joined.
+  virtual JsonText whole(std::span<const Output> choices, const Usage& total) = 0;
+
+  // `total` is the usage so far, of all choices.
+  virtual void begin(const Usage& total, Events& events) = 0;
+  virtual void add(const Output& output, const Usage& total, Events& events) = 0;
+  // Adds an event that changes nothing. Clients do not count comments as signs of life.
+  virtual void keep_alive(Events& events) = 0;
+  // One of these two ends the stream.
+  virtual void end(const Usage& total, Events& events) = 0;
+  virtual void fail(const ApiError& error, Events& events) = 0;
+};
+
+// A request of any protocol.
+struct Job {
+  // Several for a batch of prompts. Their choices are numbered in one sequence.
+  std::vector<Request> requests;
+  bool stream = false;
+  std::unique_ptr<ReplyWriter> writer;
+};
+
+// `prefix` and 24 random letters and digits.
+std::string new_id(std::string_view prefix);
+int64_t unix_time();
+
+}  // namespace lockstep

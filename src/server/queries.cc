@@ -1,0 +1,61 @@
+#include "server/queries.h"
+
+#include "server/fields.h"
+#include "server/messages.h"
+#include "text/chat_request.h"
+
+namespace lockstep {
+
+JsonText answer_tokenize(const JsonField& request, const ServedModel& model) {
+  const JsonField prompt = request["prompt"];
+  if (prompt.present() == request["messages"].present()) {
+    request.refuse("must have either `prompt` or `messages`");
+  }
+  request["add_special_tokens"].boolean_or(true);  // This tokenizer adds no token either way.
+  const std::vector<int32_t> tokens = prompt.present()
+                                          ? model.engine.tokenize(prompt.string())
+                                          : model.engine.tokenize(read_chat_request(request));
+  return json_object({{"tokens", json_integers(tokens)}, {"count", tokens.size()}});
+}
+
+JsonText answer_detokenize(const JsonField& request, const ServedModel& model) {
+  const JsonField list = request["tokens"];
+  if (!list.present()) list.refuse("is missing; it must be an array of token ids");
+  return json_object(
+      {{"prompt", model.engine.detokenize(read_token_ids(list, model.engine.info()))}});
+}
+
+JsonText answer_count_tokens(const JsonField& request, const ServedModel& model) {
+  return json_object(
+      {{"input_tokens", model.engine.tokenize(read_messages_request(request)).size()}});
+}
+
+JsonText describe_tokenizer(const ServedModel& model) {
+  const Engine& engine = model.engine;
+  return json_object({{"bos_token", engine.token_bytes(engine.info().bos_token)},
+                      {"eos_token", engine.token_bytes(engine.info().eos_token)}});
+}
+
+JsonText describe_model(const ServedModel& model) {
+  const int length = model.engine.info().max_model_len;
+  return json_object({{"id", model.name},
+                      {"object", "model"},
+                      {"created", 0},
+                      {"owned_by", "lockstep"},
+                      {"max_model_len", length},
+                      {"type", "model"},
+                      {"display_name", model.name},
+                      {"created_at", "1970-01-01T00:00:00Z"},
+                      {"lifecycle", "active"},
+                      {"max_input_tokens", length}});
+}
+
+JsonText list_models(const ServedModel& model) {
+  return json_object({{"object", "list"},
+                      {"data", json_array({describe_model(model)})},
+                      {"has_more", false},
+                      {"first_id", model.name},
+                      {"last_id", model.name}});
+}
+
+}  // namespace lockstep
