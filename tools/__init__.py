@@ -1,0 +1,1 @@
+"""Development tools. The engine needs none of them to run."""

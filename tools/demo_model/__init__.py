@@ -1,0 +1,1 @@
+"""The recipe for the demo model: `python -m tools.demo_model --help`."""
