@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kDefaultMaxTokens = 16;
 constexpr size_t kMaxPrompts = 1024;
+constexpr size_t kMaxBatchSettings = size_t{1} << 21;
 
 using Prompt = std::vector<int32_t>;
 
@@ -161,6 +162,15 @@ Sampling read_completions_sampling(const JsonField& request, const ModelInfo& mo
   return sampling;
 }
 
+// Each prompt of a batch gets a copy of the settings, so a small body could take much memory.
+void check_batch_size(const JsonField& field, size_t prompts, const Sampling& sampling) {
+  size_t entries = sampling.logit_bias.size() + sampling.stop_token_ids.size();
+  for (const std::string& stop : sampling.stop) entries += stop.size();
+  if (prompts > 1 && prompts * entries > kMaxBatchSettings) {
+    field.refuse("holds too many prompts for so many biases and stops; send smaller batches");
+  }
+}
+
 }  // namespace
 
 Job completions_job(const JsonField& request, const ServedModel& model) {
@@ -171,6 +181,7 @@ Job completions_job(const JsonField& request, const ServedModel& model) {
   job.stream = request["stream"].boolean_or(false);
   const Sampling sampling = read_completions_sampling(request, model.engine.info());
   std::vector<Prompt> prompts = read_prompts(request["prompt"], model.engine);
+  check_batch_size(request["prompt"], prompts.size(), sampling);
   for (const Prompt& prompt : prompts) {
     job.requests.push_back({.prompt = prompt, .sampling = sampling});
   }

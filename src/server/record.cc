@@ -23,6 +23,7 @@ const char* name_of(Finish finish) {
 
 // The prompt is computed from `cached_tokens` on. Up to `matched_tokens` it had been seen before.
 std::string describe_miss(const Usage& usage) {
+  if (usage.start_seconds == 0) return "";  // It never left the queue.
   const bool lost = usage.matched_tokens > usage.cached_tokens;
   return fmt::format(
       " miss_at={} miss_cause={}", usage.cached_tokens,

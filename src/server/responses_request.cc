@@ -22,6 +22,16 @@ std::string flat_name_in(const JsonField& item) {
   return flat_name(item["namespace"].string_or(""), item["name"].string());
 }
 
+// It is repeated in the name of each of its tools.
+std::string read_namespace(const JsonField& tool) {
+  constexpr size_t kMaxLength = 256;
+  std::string name = read_tool(tool, "parameters").name;
+  if (name.size() > kMaxLength) {
+    tool["name"].refuse(fmt::format("must be at most {} bytes long", kMaxLength));
+  }
+  return name;
+}
+
 std::string item_text(const JsonField& content, bool is_new_input) {
   if (!content.present() || content.is_string()) return content.string_or("");
   if (!content.is_array()) content.refuse("must be a string or an array of parts");
@@ -86,7 +96,7 @@ class ResponsesReader {
   void read_tools(const JsonField& list, const std::string& name_space) {
     for (const JsonField& item : list.items()) {
       const std::string type = item["type"].string_or("function");
-      if (type == "namespace") read_tools(item["tools"], read_tool(item, "parameters").name);
+      if (type == "namespace") read_tools(item["tools"], read_namespace(item));
       if (type != "function" && type != "custom") continue;
       Tool tool = read_tool(item, "parameters");
       if (type == "custom") make_custom(item["format"], tool);
