@@ -1,0 +1,65 @@
+// Replies that the demo model cannot be made to write.
+
+#include <gtest/gtest.h>
+
+#include "server/messages.h"
+#include "server/responses.h"
+
+namespace lockstep {
+namespace {
+
+Output two_calls() {
+  return {
+      .reply = {"Why.", "So.", {{"", "edit", R"({"input": "a\n\"b\""})"}, {"", "fs__ls", "{}"}}},
+      .finish = Finish::kEnd};
+}
+
+// The `type` of each event, and after it the value under `key` if there is one.
+std::vector<std::string> outline(const std::string& events, std::string_view key) {
+  std::vector<std::string> lines;
+  for (size_t at = events.find("data: "); at != std::string::npos; at = events.find("data: ", at)) {
+    at += sizeof "data: " - 1;
+    const JsonDocument event(events.substr(at, events.find('\n', at) - at), "an event");
+    const JsonField value = event.root()[key];
+    lines.push_back(event.root()["type"].string() + (value.present() ? value.python_json() : ""));
+  }
+  return lines;
+}
+
+TEST(ResponsesWriter, GivesCallsBackAsTheyWereDeclared) {
+  const auto writer = make_responses_writer(
+      {json_object(), {{"edit", {"edit", "", true}}, {"fs__ls", {"ls", "fs", false}}}});
+  const Output output = two_calls();
+  const JsonDocument response(writer->whole({&output, 1}, {}).text(), "the response");
+  const std::vector<JsonField> items = response.root()["output"].items();
+  ASSERT_EQ(items.size(), 4U);
+  EXPECT_EQ(items[2]["type"].string(), "custom_tool_call");
+  EXPECT_EQ(items[2]["input"].string(), "a\n\"b\"");
+  EXPECT_EQ(items[3]["namespace"].string(), "fs");
+  EXPECT_EQ(items[3]["name"].string(), "ls");
+  EXPECT_NE(items[2]["call_id"].string(), items[3]["call_id"].string());
+}
+
+TEST(MessagesWriter, KeepsAliveInsideTheBlockOfEachCall) {
+  const auto writer = make_messages_writer("model", true);
+  Events events;
+  Output output = two_calls();
+  output.reply.reasoning = output.reply.content = "";
+  output.finish = Finish::kNone;
+  writer->add(output, {}, events);
+  writer->keep_alive(events);
+  writer->add({.finish = Finish::kEnd}, {}, events);
+  writer->end({}, events);
+
+  const std::string text = events.take();
+  const std::vector<std::string> expected = {"content_block_start0", "content_block_delta0",
+                                             "content_block_stop0",  "content_block_start1",
+                                             "content_block_delta1", "ping",
+                                             "content_block_delta1", "content_block_stop1",
+                                             "message_delta",        "message_stop"};
+  EXPECT_EQ(outline(text, "index"), expected);
+  EXPECT_NE(text.find(R"("stop_reason":"tool_use")"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace lockstep
