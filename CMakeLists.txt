@@ -23,7 +23,7 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
 # Each folder uses only those before it.
-set(LOCKSTEP_FOLDERS base kernels checkpoint text cache model engine server cli)
+set(LOCKSTEP_FOLDERS base kernels checkpoint text cache parallel model engine server cli)
 foreach(folder IN LISTS LOCKSTEP_FOLDERS)
   add_subdirectory(src/${folder})
 endforeach()

@@ -9,6 +9,8 @@
 
 namespace lockstep {
 
+class RankGroup;
+
 inline constexpr int kMaxSpeculativeTokens = 16;
 
 // How to run a model. None of these but `precision` changes a result. What is left empty is chosen
@@ -16,7 +18,8 @@ inline constexpr int kMaxSpeculativeTokens = 16;
 struct Options {
   Precision precision = Precision::kInt8;
   Isa isa = Isa::kAuto;
-  std::optional<int> threads{};
+  std::optional<int> threads{};  // of this rank
+  RankGroup* ranks = nullptr;    // see ranks.h; null is one rank
 
   std::optional<int> max_model_len{};  // the longest sequence, prompt and reply together
   int max_num_seqs = 16;               // the most that run at once
@@ -30,7 +33,8 @@ struct Options {
   std::filesystem::path cache_dir{};  // keeps prefixes across restarts
   uint64_t cache_dir_size = uint64_t{32} << 30;
 
-  std::optional<uint64_t> memory{};  // experts that do not fit are read from disk
+  // The ranks on one host divide it. Experts that do not fit are read from disk.
+  std::optional<uint64_t> memory{};
   std::optional<uint64_t> kv_cache_memory{};
 
   // Told how far loading has come, in bytes, by one thread at a time.

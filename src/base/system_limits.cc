@@ -104,6 +104,18 @@ std::optional<int> cpu_quota(const fs::path& root) {
   return cores;
 }
 
+std::string host_name() {
+  char name[256] = {};
+  ::gethostname(name, sizeof name - 1);
+  return name;
+}
+
+std::string host_identity() {
+  std::string identity;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> identity;
+  return host_name() + " " + identity;
+}
+
 uint64_t peak_resident_memory() {
   return read_field("/proc/self/status", "VmHWM:").value_or(0) * kKiB;
 }

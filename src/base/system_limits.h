@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 
 namespace lockstep {
 
@@ -16,5 +17,9 @@ uint64_t available_memory(const std::filesystem::path& root = "/");
 std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
 
 uint64_t peak_resident_memory();
+
+std::string host_name();
+// The host's name and its kernel's boot, since names alone can repeat.
+std::string host_identity();
 
 }  // namespace lockstep

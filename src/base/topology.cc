@@ -11,18 +11,33 @@
 namespace lockstep {
 namespace {
 
-Topology discover() {
+std::string list_of(hwloc_const_bitmap_t set) {
+  std::string text(std::max(0, hwloc_bitmap_list_snprintf(nullptr, 0, set)), ' ');
+  hwloc_bitmap_list_snprintf(text.data(), text.size() + 1, set);
+  return text;
+}
+
+// With `cpus`, it first binds the process to them.
+Topology discover(const std::vector<int>& cpus = {}) {
   hwloc_topology_t machine = nullptr;
   if (hwloc_topology_init(&machine) != 0 || hwloc_topology_load(machine) != 0) {
     fail("hwloc cannot read this machine's CPUs. Check that /sys is mounted.");
   }
   hwloc_bitmap_t allowed = hwloc_bitmap_alloc();
-  if (hwloc_get_cpubind(machine, allowed, HWLOC_CPUBIND_PROCESS) == 0) {
+  for (const int cpu : cpus) hwloc_bitmap_set(allowed, cpu);
+  if (!cpus.empty()) {
+    hwloc_set_cpubind(machine, allowed, HWLOC_CPUBIND_PROCESS);
+    // Not strict: memory comes from elsewhere once those nodes are full.
+    hwloc_set_membind(machine, allowed, HWLOC_MEMBIND_BIND, 0);
+  }
+  if (!cpus.empty() || hwloc_get_cpubind(machine, allowed, HWLOC_CPUBIND_PROCESS) == 0) {
     hwloc_topology_restrict(machine, allowed, HWLOC_RESTRICT_FLAG_REMOVE_CPULESS);
   }
   hwloc_bitmap_free(allowed);
 
   Topology found;
+  found.cpus = list_of(hwloc_topology_get_topology_cpuset(machine));
+  found.nodes = list_of(hwloc_topology_get_topology_nodeset(machine));
   found.numa_nodes = std::max(1, hwloc_get_nbobjs_by_type(machine, HWLOC_OBJ_NUMANODE));
   hwloc_obj_t package = hwloc_get_obj_by_type(machine, HWLOC_OBJ_PACKAGE, 0);
   const char* name = package != nullptr ? hwloc_obj_get_info_by_name(package, "CPUModel") : nullptr;
@@ -31,25 +46,37 @@ Topology discover() {
   const int depth = hwloc_get_type_or_below_depth(machine, HWLOC_OBJ_CORE);
   for (unsigned index = 0; index < hwloc_get_nbobjs_by_depth(machine, depth); ++index) {
     hwloc_const_cpuset_t set = hwloc_get_obj_by_depth(machine, depth, index)->cpuset;
-    std::vector<int>& cpus = found.cores.emplace_back();
+    std::vector<int>& core = found.cores.emplace_back();
     for (int cpu = hwloc_bitmap_first(set); cpu >= 0; cpu = hwloc_bitmap_next(set, cpu)) {
-      cpus.push_back(cpu);
+      core.push_back(cpu);
     }
   }
   hwloc_topology_destroy(machine);
   return found;
 }
 
+Topology& own_topology() {
+  static Topology machine = discover();
+  return machine;
+}
+
 }  // namespace
 
-const Topology& topology() {
-  static const Topology machine = discover();
-  return machine;
+const Topology& topology() { return own_topology(); }
+
+void confine_to_share(int index, int count) {
+  Topology& machine = own_topology();
+  // More ranks than cores take turns on them, one core each.
+  const int cores = static_cast<int>(machine.cores.size());
+  machine = discover(count > cores ? machine.cores[index % cores]
+                                   : cpus_of_thread(machine, index, count));
+  machine.sharers = count;
 }
 
 int default_threads() {
   const int cores = static_cast<int>(topology().cores.size());
-  return std::min(cores, cpu_quota().value_or(cores));
+  const std::optional<int> quota = cpu_quota();
+  return quota ? std::clamp(*quota / topology().sharers, 1, cores) : cores;
 }
 
 std::vector<int> cpus_of_thread(const Topology& machine, int index, int threads) {

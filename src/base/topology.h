@@ -9,11 +9,19 @@ namespace lockstep {
 struct Topology {
   std::string cpu_name;
   int numa_nodes = 1;
+  int sharers = 1;   // the ranks that divide this process's cgroup
+  std::string cpus;  // as in "0-15,64-79"
+  std::string nodes;
   std::vector<std::vector<int>> cores;  // each physical core's logical CPUs, neighbours adjacent
 };
 
-// Discovered on the first call, before any thread is pinned.
+// Discovered on the first call, before any thread is pinned. HWLOC_SYNTHETIC can stand in for a
+// machine.
 const Topology& topology();
+
+// Keeps this process, and where possible its memory, to share `index` of `count` equal runs of its
+// cores. With as many shares as NUMA nodes, each is a node. Call it before starting any thread.
+void confine_to_share(int index, int count);
 
 // One for each physical core, within the cgroups' CPU quota.
 int default_threads();

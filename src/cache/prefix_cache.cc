@@ -143,18 +143,29 @@ PrefixCache::Node& PrefixCache::insert(const Digest& key, int32_t page) {
   return node;
 }
 
+// `tables` holds that part's pages and no others.
+bool PrefixCache::load(const Digest& key, PagePart part, const BlockTables& tables) const {
+  if (!disk_.store->load(key, part, sections_of(tables, part))) return false;
+  for (const PageKind kind : kPageKinds) {
+    for (const int32_t page : tables[kind].pages) {
+      if (disk_.loaded) disk_.loaded(kind, page, disk_.bytes_of(kind, page));
+    }
+  }
+  return true;
+}
+
 bool PrefixCache::pin_next_page(Hold& hold, Match& match) {
   const Digest& key = hold.keys[hold.nodes.size()];
   Node* node = find(key);
   if (node == nullptr) {
     if (disk_.store == nullptr || !make_room(1)) return false;
-    const int32_t page = pools_[kHistoryPages].take();
-    const std::span<std::byte> bytes = disk_.bytes_of(kHistoryPages, page);
-    if (!disk_.store->load(key, PagePart::kHistory, {&bytes, 1})) {
-      pools_[kHistoryPages].release(page);
+    BlockTables fresh;
+    pools_.cover(fresh, kHistoryPages, kPageTokens);
+    if (!load(key, PagePart::kHistory, fresh)) {
+      pools_.release_all(fresh);
       return false;
     }
-    node = &insert(key, page);
+    node = &insert(key, fresh[kHistoryPages].pages[0]);
     match.from_disk += kPageTokens;
   }
   pin(hold, *node);
@@ -174,8 +185,7 @@ bool PrefixCache::take_restore_point(Hold& hold, BlockTables& tables, Match& mat
       tables[kind].first = pools_.first_needed_page(kind, pages * kPageTokens);
       pools_.cover(tables, kind, pages * kPageTokens);
     }
-    if (!disk_.store->load(node.key, PagePart::kRestorePoint,
-                           sections_of(tables, PagePart::kRestorePoint))) {
+    if (!load(node.key, PagePart::kRestorePoint, tables)) {
       pools_.release_all(tables);
       return false;
     }

@@ -34,6 +34,8 @@ class PrefixCache {
   struct Disk {
     PageStore* store = nullptr;
     std::function<std::span<std::byte>(PageKind kind, int32_t page)> bytes_of{};
+    // Told of each page that has been filled from the store. May be empty.
+    std::function<void(PageKind kind, int32_t page, std::span<std::byte> bytes)> loaded{};
   };
 
   // The pools must have room for the restore points beyond the running sequences' own pages.
@@ -77,6 +79,7 @@ class PrefixCache {
   void pin(Hold& hold, Node& node);
   void unpin_last(Hold& hold);
   Node& insert(const Digest& key, int32_t page);
+  bool load(const Digest& key, PagePart part, const BlockTables& tables) const;
   bool pin_next_page(Hold& hold, Match& match);
   bool take_restore_point(Hold& hold, BlockTables& tables, Match& match);
   BlockTables restore_point_of(const BlockTables& tables, int end) const;

@@ -17,19 +17,20 @@ std::array<Matrix*, 3> matrices_of(Expert& expert) {
 }  // namespace
 
 ExpertStore::ExpertStore(const Checkpoint& checkpoint, std::span<const std::string> layers,
-                         Precision precision) {
+                         Precision precision, const Trim& trim) {
   constexpr std::array kNames = {"w1", "w3", "w2"};
   for (const std::string& layer : layers) {
     for (int expert = 0; expert < checkpoint.config().experts; ++expert) {
       Entry& entry = entries_.emplace_back();
-      uint64_t bytes = 0;
+      const auto matrices = matrices_of(entry.packed);
       for (size_t i = 0; i < kNames.size(); ++i) {
         entry.stored[i] =
             checkpoint.matrix(fmt::format("{}ffn.experts.{}.{}", layer, expert, kNames[i]));
-        Matrix& matrix = *matrices_of(entry.packed)[i];
-        matrix = packed_shape(entry.stored[i], precision);
-        bytes += matrix.bytes();
+        *matrices[i] = packed_shape(entry.stored[i], precision);
       }
+      if (trim) trim(entry.packed);
+      uint64_t bytes = 0;
+      for (const Matrix* matrix : matrices) bytes += matrix->bytes();
       slot_bytes_ = std::max(slot_bytes_, bytes);
     }
   }
@@ -103,9 +104,14 @@ void ExpertStore::fetch(std::span<const int32_t> ids, const Machine& machine) {
 void ExpertStore::expect(int32_t id) {
   Entry& entry = entries_[id];
   if (entry.slot >= 0 || std::exchange(entry.expected, true)) return;
-  for (const StoredMatrix& stored : entry.stored) {
-    if (stored.scale != nullptr) read_ahead_.request(*stored.scale);
-    read_ahead_.request(*stored.weight);
+  for (size_t i = 0; i < entry.stored.size(); ++i) {
+    const StoredMatrix& stored = entry.stored[i];
+    const Matrix& packed = *matrices_of(entry.packed)[i];
+    for (const Tensor* tensor : {stored.scale, stored.weight}) {
+      if (tensor == nullptr) continue;
+      read_ahead_.request(*tensor, tensor->bytes * packed.first_row / stored.rows,
+                          tensor->bytes * packed.rows / stored.rows);
+    }
   }
 }
 

@@ -23,9 +23,12 @@ struct Expert {
 // An expert is packed the same way wherever it comes from. An id is layer * experts + expert.
 class ExpertStore {
  public:
+  // Cuts an expert's shapes down to the rows that this rank holds.
+  using Trim = std::function<void(Expert& expert)>;
+
   // `layers` holds each layer's tensor prefix, such as "layers.0." or "mtp.0.".
   ExpertStore(const Checkpoint& checkpoint, std::span<const std::string> layers,
-              Precision precision);
+              Precision precision, const Trim& trim = {});
 
   int count() const { return static_cast<int>(entries_.size()); }
   uint64_t slot_bytes() const { return slot_bytes_; }
@@ -57,7 +60,7 @@ class ExpertStore {
   int free_a_slot();
 
   std::vector<Entry> entries_;
-  uint64_t slot_bytes_ = 0;
+  uint64_t slot_bytes_ = kLineBytes;  // never zero, though a rank's share may be empty
   int slots_ = 0;
   std::byte* memory_ = nullptr;
   std::vector<int32_t> occupants_;  // by slot; -1 for none

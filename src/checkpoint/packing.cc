@@ -48,12 +48,13 @@ Matrix packed_shape(const StoredMatrix& stored, Precision precision) {
   return {format, stored.rows, stored.cols, stored.cols, nullptr};
 }
 
-void Packer::add(const StoredMatrix& stored, const Matrix& target) {
+void Packer::add(const StoredMatrix& stored, const Matrix& target, int first_col) {
   const uint64_t row_bytes = stored.weight->bytes / stored.rows;
   const int step = kLanes * std::max(1, static_cast<int>(kPieceBytes / (kLanes * row_bytes)));
   for (int row = 0; row < target.rows; row += step) {
-    pieces_.push_back({Piece::Kind::kPanels, stored, target, static_cast<uint64_t>(row),
-                       std::min(step, target.rows - row) * row_bytes});
+    pieces_.push_back({Piece::Kind::kPanels, stored, target,
+                       static_cast<uint64_t>(target.first_row + row),
+                       std::min(step, target.rows - row) * row_bytes, first_col});
   }
 }
 
@@ -149,7 +150,7 @@ void Packer::pack_panels(const Piece& piece, const Kernels& kernels, Staging& st
       read_fp8_scales(stored, first_row + row, staging);
     }
     for (int segment = 0; segment < target.segments(); ++segment) {
-      const size_t group = segment * target.segment_cols / kGroupCols;
+      const size_t group = (piece.first_col + segment * target.segment_cols) / kGroupCols;
       const StoredPanel panel = {
           .format = format,
           .values = &staging.values[row * row_bytes + group * (row_bytes / row_groups)],
@@ -161,7 +162,7 @@ void Packer::pack_panels(const Piece& piece, const Kernels& kernels, Staging& st
                             ? &staging.scale_bytes[row * row_groups + group]
                             : nullptr,
           .fp4_scale_stride = row_groups};
-      std::byte* out = target.panel_data(segment, (first_row + row) / kLanes);
+      std::byte* out = target.panel_data(segment, (first_row - target.first_row + row) / kLanes);
       if (!kernels.pack_panel(panel, target.format, out)) fail_on_nan(*stored.weight);
     }
   }

@@ -22,7 +22,8 @@ class Packer {
  public:
   static constexpr uint64_t kBytesPerThread = uint64_t{2} << 20;
 
-  void add(const StoredMatrix& stored, const Matrix& target);
+  // Fills `target` from its own rows of `stored`, and the columns from `first_col` on.
+  void add(const StoredMatrix& stored, const Matrix& target, int first_col = 0);
   // Copies a tensor's bytes.
   void add_copy(const Tensor& tensor, std::byte* target);
   // Widens a small F32 or BF16 tensor.
@@ -38,6 +39,7 @@ class Packer {
     Matrix target;
     uint64_t from;   // a stored row, or a byte to copy
     uint64_t bytes;  // read from the weight tensor
+    int first_col = 0;
   };
   struct Staging {
     std::vector<std::byte> values;

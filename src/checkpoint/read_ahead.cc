@@ -23,11 +23,11 @@ ReadAhead::~ReadAhead() {
   if (thread_.joinable()) thread_.join();
 }
 
-void ReadAhead::request(const Tensor& tensor) {
+void ReadAhead::request(const Tensor& tensor, uint64_t from, uint64_t bytes) {
   const std::lock_guard lock(mutex_);
   if (!thread_.joinable()) thread_ = std::thread([this] { serve(); });
   if (queue_.size() == kMaxQueued) queue_.pop_front();
-  queue_.push_back(&tensor);
+  queue_.push_back({tensor.file.get(), tensor.offset + from, bytes});
   changed_.notify_one();
 }
 
@@ -38,11 +38,11 @@ void ReadAhead::serve() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return stopping_ || !queue_.empty(); });
     if (stopping_) return;
-    const Tensor& tensor = *queue_.front();
+    const Request next = queue_.front();
     queue_.pop_front();
     lock.unlock();
-    for (uint64_t from = 0; from < tensor.bytes; from += kRequestBytes) {
-      tensor.file->read_ahead(tensor.offset + from, std::min(kRequestBytes, tensor.bytes - from));
+    for (uint64_t from = 0; from < next.bytes; from += kRequestBytes) {
+      next.file->read_ahead(next.offset + from, std::min(kRequestBytes, next.bytes - from));
     }
   }
 }

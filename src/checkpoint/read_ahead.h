@@ -19,14 +19,20 @@ class ReadAhead {
   ~ReadAhead();
 
   // The tensor must outlive this object.
-  void request(const Tensor& tensor);
+  void request(const Tensor& tensor, uint64_t from, uint64_t bytes);
 
  private:
+  struct Request {
+    const File* file;
+    uint64_t offset;
+    uint64_t bytes;
+  };
+
   void serve();
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<const Tensor*> queue_;
+  std::deque<Request> queue_;
   bool stopping_ = false;
   std::thread thread_;
 };

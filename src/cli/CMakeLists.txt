@@ -1,11 +1,10 @@
 lockstep_library(cli
-  SOURCES arguments.cc bench.cc chat.cc common.cc generate.cc inspect.cc line_editor.cc logits.cc
-          serve.cc synth.cc terminal.cc tokenize.cc verify.cc
+  SOURCES arguments.cc bench.cc chat.cc common.cc generate.cc inspect.cc launcher.cc line_editor.cc logits.cc
+          on_ranks.cc serve.cc synth.cc terminal.cc tokenize.cc verify.cc
   USES lockstep_engine lockstep_server PkgConfig::libedit)
 find_package(CLI11 REQUIRED)
 target_link_libraries(lockstep_cli PRIVATE CLI11::CLI11)
 target_compile_definitions(lockstep_cli PRIVATE
-  LOCKSTEP_VERSION="${PROJECT_VERSION}"
   LOCKSTEP_DEMO_MODEL="${PROJECT_SOURCE_DIR}/models/demo")
 # Nothing here is hot, and the header-only libraries compile much sooner.
 target_compile_options(lockstep_cli PRIVATE -O1)

@@ -9,6 +9,8 @@
 #include "base/error.h"
 #include "base/sizes.h"
 #include "cli/commands.h"
+#include "cli/launcher.h"
+#include "cli/on_ranks.h"
 #include "cli/terminal.h"
 
 namespace lockstep {
@@ -129,12 +131,12 @@ void add_model_flags(Flags& flags, ModelArguments& model) {
   add_model_name(flags, model);
   flags.section("Engine (only --precision changes a result)");
   flags.choice("--precision", options.precision, {"int8", "f32", "f32-plain"}, "Arithmetic (int8)");
-  flags.number("--threads", options.threads, 1, 1024, "Threads (the physical cores allowed)");
+  flags.number("--threads", options.threads, 1, 1024,
+               "Threads of each rank (the physical cores allowed)");
   flags.choice("--isa", options.isa, {"auto", "portable", "avx2", "avx512", "neon"},
                "Instruction set (auto)");
-  flags.custom("--tp", "N", "Ranks (1)", [](const std::string& typed) {
-    if (typed != "1") fail("this release runs on one rank only. Use --tp 1.");
-  });
+  flags.number("--tp,--tensor-parallel-size", model.ranks, 1, 1024,
+               "Ranks, a divisor of the model's output groups (1, or what mpirun started)");
   flags.number("--max-model-len", options.max_model_len, 1, INT_MAX,
                "Longest sequence (the model's, as far as memory allows)");
   flags.number("--max-num-seqs", options.max_num_seqs, 1, 1024,
@@ -293,13 +295,13 @@ void add_synth(Flags flags, SynthArguments& arguments) {
 
 // `--prompt A B` is `--prompt A --prompt B`. CLI11's own lists would split a text in brackets at
 // its commas. It takes the words in reverse.
-std::vector<std::string> words_of(int argc, const char* const* argv) {
+std::vector<std::string> words_of(const std::vector<std::string>& given) {
   std::vector<std::string> words;
-  for (int i = 1; i < argc; ++i) {
+  for (const std::string& word : given) {
     const bool further_prompt =
-        words.size() >= 2 && words[words.size() - 2] == "--prompt" && argv[i][0] != '-';
+        words.size() >= 2 && words[words.size() - 2] == "--prompt" && !word.starts_with('-');
     if (further_prompt) words.emplace_back("--prompt");
-    words.emplace_back(argv[i]);
+    words.push_back(word);
   }
   std::reverse(words.begin(), words.end());
   return words;
@@ -313,10 +315,18 @@ int run_command_line(int argc, const char* const* argv) {
   app.set_version_flag("--version", "lockstep " LOCKSTEP_VERSION);
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(38);
+  const std::vector<std::string> given =
+      argc > 1 ? std::vector<std::string>(argv + 1, argv + argc) : launched_arguments();
   int status = kUsageStatus;
-  const auto command = [&](const char* name, const char* help, auto run, const auto& arguments) {
-    return Flags(
-        app, name, help, [run, &arguments] { return run(arguments); }, status);
+  const auto command = [&](const char* name, const char* help, auto run, auto& arguments) {
+    const auto start = [run, &arguments, &given] {
+      if constexpr (requires { arguments.model; }) {
+        return run_on_ranks(arguments.model, given, [&] { return run(arguments); });
+      } else {
+        return run(arguments);
+      }
+    };
+    return Flags(app, name, help, start, status);
   };
 
   GenerateArguments generate;
@@ -357,7 +367,7 @@ int run_command_line(int argc, const char* const* argv) {
             synth);
 
   try {
-    app.parse(words_of(argc, argv));
+    app.parse(words_of(given));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }

@@ -33,6 +33,8 @@ Report summarize(const char* test, int depth, int concurrency,
     figures["bandwidth_share"].push_back(run.weight_bytes / run.seconds / run.read_bandwidth);
     figures["int8_share"].push_back(run.multiply_adds / run.seconds / run.int8_rate);
     figures["plan_share"].push_back(run.plan_seconds / run.seconds);
+    figures["collectives_per_token"].push_back(run.collectives / run.tokens);
+    figures["bytes_sent_per_token"].push_back(run.bytes_sent / run.tokens);
     figures["accepted_drafts"].push_back(run.accepted_drafts);
     figures["rejected_drafts"].push_back(run.rejected_drafts);
     for (const auto& [name, seconds] : run.operation_seconds)
@@ -60,6 +62,11 @@ std::string format_row(const Report& row) {
   if (number("accepted_drafts") + number("rejected_drafts") > 0) {
     text += fmt::format("  drafts: {} accepted, {} rejected\n", number("accepted_drafts"),
                         number("rejected_drafts"));
+  }
+  if (number("bytes_sent_per_token") > 0) {
+    text += fmt::format("  rank 0, for each token: {:.2f} collectives, {} sent\n",
+                        number("collectives_per_token"),
+                        format_size(static_cast<uint64_t>(number("bytes_sent_per_token"))));
   }
   const Report operations = row.value("seconds_per_token", Report::object());
   for (const auto& [name, seconds] : operations.items()) {
@@ -90,6 +97,7 @@ int run_bench(const BenchArguments& arguments) {
   const Stopwatch loading;
   model.load();
   Report report = {{"machine", describe_machine(model.plan.threads, model.kernels.isa)},
+                   {"ranks", model.plan.place.ranks},
                    {"precision", name_of(model.options.precision)},
                    {"load_seconds", loading.seconds()},
                    {"results", Report::array()}};
@@ -133,6 +141,7 @@ int run_bench(const BenchArguments& arguments) {
   }
 
   const uint64_t planned = model.plan.total() - model.plan.program_bytes;
+  report["weight_bytes"] = model.plan.dense_bytes + model.plan.expert_bytes;
   report["planned_bytes"] = planned;
   report["peak_resident_bytes"] = peak_resident_memory();
   say(fmt::format("Peak resident memory is {}; weights, caches and scratch were planned at {}.\n",

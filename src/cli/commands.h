@@ -14,8 +14,11 @@ namespace lockstep {
 struct ModelArguments {
   std::string name;  // empty for the demo model
   Options options;
+  std::optional<int> ranks{};
 
-  // The name, or the demo model's folder along with a line that says what it is.
+  // The name, or the demo model's folder.
+  std::string quiet_name() const;
+  // The same, with a line that says what the demo model is.
   std::string resolve() const;
 };
 

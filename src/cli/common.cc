@@ -22,14 +22,18 @@ fs::path find_demo_model() {
 
 }  // namespace
 
+std::string ModelArguments::quiet_name() const {
+  return name.empty() ? find_demo_model().string() : name;
+}
+
 std::string ModelArguments::resolve() const {
-  if (!name.empty()) return name;
-  const fs::path demo = find_demo_model();
-  log_info(
-      "This is the demo model, a toy. For the real one, run `hf download {0}` and give {0} as "
-      "MODEL.",
-      "deepseek-ai/DeepSeek-V4-Flash-0731");
-  return demo.string();
+  if (name.empty()) {
+    log_info(
+        "This is the demo model, a toy. For the real one, run `hf download {0}` and give {0} as "
+        "MODEL.",
+        "deepseek-ai/DeepSeek-V4-Flash-0731");
+  }
+  return quiet_name();
 }
 
 Sampling SamplingArguments::over(const Sampling& defaults) const {

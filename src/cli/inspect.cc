@@ -50,14 +50,16 @@ std::string describe_shapes(const Checkpoint& checkpoint) {
 
 std::string describe_expected_speed(const LoadedModel& model) {
   const MemoryPlan& plan = model.plan;
+  // The ranks share this machine's memory.
+  const uint64_t token_bytes = plan.bytes_per_token * plan.place.ranks;
   ThreadPool pool(plan.threads);
   const double bandwidth = measure_read_bandwidth({model.kernels, pool});
   std::string text = fmt::format(
       "{}\nA token reads {} of weights, and memory delivers {:.1f} GB/s.\nExpected decode speed: "
       "about "
       "{:.1f} tok/s for one request, without drafts",
-      describe_machine(plan.threads, model.kernels.isa), format_size(plan.bytes_per_token),
-      bandwidth / 1e9, kExpectedShare * bandwidth / static_cast<double>(plan.bytes_per_token));
+      describe_machine(plan.threads, model.kernels.isa), format_size(token_bytes), bandwidth / 1e9,
+      kExpectedShare * bandwidth / static_cast<double>(token_bytes));
   if (plan.expert_slots == plan.experts) return text + ".\n";
   const Config& config = model.config();
   const uint64_t from_disk =
@@ -77,7 +79,8 @@ int run_inspect(const ModelArguments& arguments) {
       checkpoint.read_hash_routes(layer);
     print_now(describe_files(checkpoint) + describe_shapes(checkpoint));
   }
-  const LoadedModel model(folder, arguments.options);
+  const int ranks = arguments.ranks.value_or(1);
+  const LoadedModel model(folder, arguments.options, {0, ranks, ranks});
   if (std::filesystem::exists(folder / "tokenizer.json")) {
     print_now(fmt::format("  tokenizer   {} tokens\n", FrontEnd(model).tokenizer.size()));
   } else {

@@ -42,14 +42,13 @@ int run_verify(const VerifyArguments& arguments) {
   LoadedModel model(folder, options);
   check_token_ids(text, model.config().vocab_size, "the text");
   model.announce();
-  model.load();
 
   std::array<int, 3> counts{};
   run_guard(model, text, arguments.guard, [&](const CaseReport& report) {
     constexpr std::array kVerdicts = {"passed", "not exercised", "FAILED"};
     const auto verdict = static_cast<size_t>(report.verdict);
     ++counts[verdict];
-    print_now(fmt::format("{:<26}{:<15}{}\n", report.name, kVerdicts[verdict], report.detail));
+    print_now(fmt::format("{:<30}{:<15}{}\n", report.name, kVerdicts[verdict], report.detail));
   });
   print_now(fmt::format("Cases: {} passed, {} not exercised, {} failed\n", counts[0], counts[1],
                         counts[2]));

@@ -49,6 +49,8 @@ Measurement Benchmark::measure(const std::function<bool()>& going_on) {
     result.rejected_drafts += sign * static_cast<double>(statistics.rejected_drafts);
     result.weight_bytes += sign * static_cast<double>(executor.model().products().bytes_read());
     result.multiply_adds += sign * static_cast<double>(executor.model().products().multiply_adds());
+    result.collectives += sign * static_cast<double>(executor.model().exchange().collectives());
+    result.bytes_sent += sign * static_cast<double>(executor.model().exchange().bytes_sent());
     result.plan_seconds += sign * executor.plan_seconds();
     result.int8_rate += measure_int8_rate(machine) / 2;
     result.read_bandwidth += measure_read_bandwidth(machine, model_.resident_buffers()) / 2;

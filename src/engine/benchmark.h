@@ -16,6 +16,8 @@ struct Measurement {
   double weight_bytes = 0;
   double multiply_adds = 0;  // of the matrix products
   double plan_seconds = 0;
+  double collectives = 0;  // between ranks; the bytes above and here are rank 0's
+  double bytes_sent = 0;
   double accepted_drafts = 0;
   double rejected_drafts = 0;
   // The machine's limits, the mean of a probe just before the run and one just after.

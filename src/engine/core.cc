@@ -8,15 +8,24 @@ Arrangement Arrangement::planned(const LoadedModel& model) {
   return {model.plan.sizing, model.plan.threads, model.options.isa, model.options.cache_dir};
 }
 
+Workshop::Workshop(LoadedModel& model, const Arrangement& arrangement)
+    : pool(arrangement.threads),
+      cache(CacheLayout(model.config(), model.options.precision), arrangement.sizing.pool_pages(),
+            arena),
+      executor(model.weights(), cache, {kernels_for(arrangement.isa), pool, model.options.ranks},
+               arrangement.sizing, arrangement.threads, arena) {}
+
 Core::Core(LoadedModel& model, const Arrangement& arrangement)
     : sizing_(arrangement.sizing),
       experts_(model.weights().experts),
-      pool_(arrangement.threads),
-      cache_(CacheLayout(model.config(), model.options.precision), sizing_.pool_pages(), arena_),
-      executor_(model.weights(), cache_, {kernels_for(arrangement.isa), pool_}, sizing_,
-                arrangement.threads, arena_),
+      ranks_(model.options.ranks),
+      workshop_(model, arrangement),
       scheduler_(sizing_, open_disk(model, arrangement)),
-      policy_(sizing_.max_depth, sizing_.max_sequences) {}
+      policy_(sizing_.max_depth, sizing_.max_sequences) {
+  if (ranks_ == nullptr) return;
+  orders_.put(sizing_).send(*ranks_, Order::kOpen);
+  ranks_->together([] {});
+}
 
 PrefixCache::Disk Core::open_disk(LoadedModel& model, const Arrangement& arrangement) {
   if (arrangement.cache_dir.empty() || !sizing_.prefix_caching) return {};
@@ -24,12 +33,23 @@ PrefixCache::Disk Core::open_disk(LoadedModel& model, const Arrangement& arrange
                                                      : model.cache_identity(arrangement.cache_dir);
   store_ =
       std::make_unique<DiskCache>(arrangement.cache_dir, model.options.cache_dir_size, identity);
-  const CacheLayout& layout = cache_.layout();
+  const CacheLayout& layout = workshop_.cache.layout();
   const PerKind<size_t> in_use =
       sizing_.max_depth > 0 ? layout.page_bytes : layout.trunk_page_bytes;
-  return {store_.get(), [this, in_use](PageKind kind, int32_t page) {
-            return cache_.page(kind, page).first(in_use[kind]);
+  return {store_.get(),
+          [this, in_use](PageKind kind, int32_t page) {
+            return workshop_.cache.page(kind, page).first(in_use[kind]);
+          },
+          [this](PageKind kind, int32_t page, std::span<std::byte> bytes) {
+            send_page(kind, page, bytes);
           }};
+}
+
+// Every rank's caches hold the same bytes, so only rank 0 needs the disk.
+void Core::send_page(PageKind kind, int32_t page, std::span<std::byte> bytes) {
+  if (ranks_ == nullptr) return;
+  orders_.put(PageOrder{kind, page, bytes.size()}).send(*ranks_, Order::kPage);
+  ranks_->broadcast(bytes);
 }
 
 void Core::step() {
@@ -39,11 +59,14 @@ void Core::step() {
   if (!step.items.empty()) {
     try {
       const Stopwatch stopwatch;
-      executor_.run(step);
+      if (ranks_ != nullptr) orders_.put_step(step).send(*ranks_, Order::kStep);
+      workshop_.executor.run(step);
       account_time(step, stopwatch.seconds());
       scheduler_.complete(step);
     } catch (const Error& error) {
-      // A shard could not be read. Nothing of this step has been kept.
+      // A shard could not be read. Nothing of this step has been kept, but other ranks are still in
+      // it.
+      if (ranks_ != nullptr) ranks_->abandon(error.what());
       scheduler_.end_running(Finish::kError, error.what());
     }
   }

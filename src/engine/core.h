@@ -5,6 +5,7 @@
 #include "engine/draft_policy.h"
 #include "engine/executor.h"
 #include "engine/loaded_model.h"
+#include "engine/orders.h"
 #include "engine/scheduler.h"
 
 namespace lockstep {
@@ -22,7 +23,17 @@ struct Arrangement {
   static Arrangement planned(const LoadedModel& model);
 };
 
-// A scheduler and an executor with their caches. It has no thread of its own and knows no text.
+// What every rank has: threads, caches and an executor.
+struct Workshop {
+  Workshop(LoadedModel& model, const Arrangement& arrangement);
+
+  Arena arena;
+  ThreadPool pool;
+  KvCache cache;
+  Executor executor;
+};
+
+// Rank 0's scheduler and workshop. It has no thread of its own and knows no text.
 class Core {
  public:
   Core(LoadedModel& model, const Arrangement& arrangement);
@@ -37,21 +48,21 @@ class Core {
   // The only method that another thread may call.
   Statistics statistics() const;
 
-  ThreadPool& pool() { return pool_; }
-  Executor& executor() { return executor_; }
+  ThreadPool& pool() { return workshop_.pool; }
+  Executor& executor() { return workshop_.executor; }
   const Scheduler& scheduler() const { return scheduler_; }
 
  private:
   PrefixCache::Disk open_disk(LoadedModel& model, const Arrangement& arrangement);
+  void send_page(PageKind kind, int32_t page, std::span<std::byte> bytes);
   void account_time(const Step& step, double seconds);
   void publish();
 
   const Sizing sizing_;
   const ExpertStore& experts_;
-  Arena arena_;
-  ThreadPool pool_;
-  KvCache cache_;
-  Executor executor_;
+  RankGroup* const ranks_;
+  OrderSheet orders_;
+  Workshop workshop_;
   std::unique_ptr<PageStore> store_;
   Scheduler scheduler_;
   DraftPolicy policy_;

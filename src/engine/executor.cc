@@ -17,7 +17,8 @@ Capacity capacity_of(const Sizing& sizing, int threads) {
           .logit_rows = std::max(std::min(kScoredRows, sizing.max_rows),
                                  sizing.max_sequences * (sizing.max_depth + 1)),
           .positions = sizing.max_model_len,
-          .threads = threads};
+          .threads = threads,
+          .expert_slots = sizing.expert_slots};
 }
 
 PlanShape plan_shape(const Config& config, const Sizing& sizing, const Capacity& capacity) {
@@ -40,6 +41,8 @@ Executor::Executor(Weights& weights, const KvCache& cache, const Machine& machin
                    const Sizing& sizing, int threads, Arena& arena)
     : config_(weights.config),
       machine_(machine),
+      place_(weights.sharding.place),
+      least_rows_to_split_(place_.ranks * sizing.least_owned_rows),
       scratch_(arena, capacity_of(sizing, threads), weights.precision),
       plan_(plan_shape(config_, sizing, scratch_.capacity()), weights.hash_routes, arena),
       model_(weights, cache, machine, plan_.shape, sizing.max_depth > 0, scratch_),
@@ -47,6 +50,7 @@ Executor::Executor(Weights& weights, const KvCache& cache, const Machine& machin
       picked_(scratch_.capacity().logit_rows) {
   chunks_.reserve(sizing.max_sequences);
   draft_jobs_.reserve(sizing.max_sequences);
+  outcomes_.reserve(2 * draft_jobs_.capacity());
   logit_rows_.reserve(picked_.size());
 }
 
@@ -61,16 +65,18 @@ void Executor::run(const Step& step) {
   plan_.build(chunks_);
   plan_seconds_ += planning.seconds();
 
-  model_.forward(plan_);
+  model_.forward(plan_, place_.ranks > 1 && plan_.rows >= least_rows_to_split_);
   for (int index = 0; index < plan_.chunks; ++index) score_prompt(index);
   sample_and_accept();
-  if (model_.drafter() != nullptr) draft(step.draft_depth);
+  if (model_.drafter() == nullptr) return;
+  if (place_.ranks > 1) share_sampled();
+  draft(step.draft_depth);
 }
 
 void Executor::score_prompt(int index) {
   StepItem& item = items_[index];
   const int prompt_length = item.settings.prompt_length;
-  const std::optional<int> top = item.settings.sampling->prompt_logprobs;
+
   const int end = std::min(item.first_position + item.rows, prompt_length);
   const int batch = scratch_.capacity().logit_rows;
   for (int first = std::max(item.first_position, item.first_scored); first < end; first += batch) {
@@ -79,12 +85,14 @@ void Executor::score_prompt(int index) {
     for (int i = 0; i < count; ++i)
       logit_rows_.push_back(plan_.row_starts[index] + first + i - item.first_position);
     const Rows<float> logits = model_.logits(logit_rows_);
+    if (!place_.leads()) continue;
     for (int i = 0; i < count; ++i) {
       if (std::isnan(machine_.kernels.finite_max(logits[i], config_.vocab_size)))
         item.failed = true;
       if (item.logits_sink != nullptr)
         (*item.logits_sink)(first + i, {logits[i], logits[i] + config_.vocab_size});
     }
+    const std::optional<int> top = item.settings.sampling->prompt_logprobs;
     if (!top) continue;
     // The logits at a position score the token after it.
     const int scored = std::min(count, prompt_length - 1 - first);
@@ -106,6 +114,7 @@ void Executor::sample_and_accept() {
   }
   if (logit_rows_.empty()) return;
   const Rows<float> logits = model_.logits(logit_rows_);
+  if (!place_.leads()) return;
 
   machine_.pool.run(static_cast<int>(logit_rows_.size()), [&](int i, int thread) {
     const StepItem& item = items_[plan_.chunk_of_row[logit_rows_[i]]];
@@ -131,6 +140,21 @@ void Executor::sample_and_accept() {
   }
 }
 
+// All but the last of an item's sampled tokens are its drafts, which every rank has.
+void Executor::share_sampled() {
+  outcomes_.clear();
+  for (const StepItem& item : items_) {
+    outcomes_.push_back(static_cast<int32_t>(item.sampled.size()));
+    outcomes_.push_back(item.sampled.empty() ? kNoToken : item.sampled.back().id);
+  }
+  machine_.ranks->broadcast(std::as_writable_bytes(std::span(outcomes_)));
+  for (size_t i = 0; i < items_.size(); ++i) {
+    const int32_t count = outcomes_[2 * i];
+    items_[i].sampled.resize(count);
+    if (count > 0) items_[i].tokens[items_[i].length + count - 1] = outcomes_[2 * i + 1];
+  }
+}
+
 void Executor::draft(int depth) {
   draft_jobs_.clear();
   for (StepItem& item : items_) {
@@ -153,13 +177,15 @@ void Executor::sample(int index, std::span<const int32_t> jobs, Rows<float> logi
   const int count = static_cast<int>(jobs.size());
   for (int i = 0; i < count; ++i)
     trace(items_[jobs[i]], length_of(i), kDraftLogits, index, logits[i]);
-  machine_.pool.run(count, [&](int i, int thread) {
+  machine_.pool.run(place_.leads() ? count : 0, [&](int i, int thread) {
     const StepItem& item = items_[jobs[i]];
     const int32_t token =
         sampler_.sample(logits[i], item.settings, item.tokens.first(length_of(i)), nullptr, thread);
     // Any token will do as a draft, if the drafter has failed.
-    item.tokens[length_of(i)] = tokens[i] = std::max(token, 0);
+    tokens[i] = std::max(token, 0);
   });
+  if (place_.ranks > 1) machine_.ranks->broadcast(std::as_writable_bytes(tokens));
+  for (int i = 0; i < count; ++i) items_[jobs[i]].tokens[length_of(i)] = tokens[i];
 }
 
 void Executor::trace(const StepItem& item, int length, std::string_view operation, int layer,
@@ -174,7 +200,7 @@ void Executor::set_tracer(Tracer tracer) {
   model_.set_observer([this](const Observation& seen) {
     // A drafter's own rows are not a function of their tokens alone; its logits are traced instead.
     if (&seen.plan != &plan_) return;
-    for (int row = 0; row < plan_.rows; ++row) {
+    for (int row = seen.valid.begin; row < seen.valid.end; ++row) {
       const StepItem& item = items_[plan_.chunk_of_row[row]];
       tracer_({item.tokens.first(plan_.positions[row] + 1),
                seen.operation,

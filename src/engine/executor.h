@@ -17,7 +17,8 @@ using Tracer = std::function<void(const RowTrace&)>;
 inline constexpr std::string_view kDraftLogits = "draft logits";
 
 // Runs a step whole: the forward pass, sampling, the acceptance of drafts, and the next drafts.
-// Hidden states, logits and the drafter's state never leave it.
+// Hidden states, logits and the drafter's state never leave it. Every rank runs the same step; rank
+// 0 alone samples, and tells the others what it picked.
 class Executor final : private DraftSampler {
  public:
   // Its buffers are sized for `threads`.
@@ -34,6 +35,7 @@ class Executor final : private DraftSampler {
  private:
   void score_prompt(int index);
   void sample_and_accept();
+  void share_sampled();
   void draft(int depth);
   void sample(int index, std::span<const int32_t> jobs, Rows<float> logits,
               std::span<int32_t> tokens) override;
@@ -42,6 +44,8 @@ class Executor final : private DraftSampler {
 
   const Config& config_;
   const Machine machine_;
+  const Place place_;
+  const int least_rows_to_split_;
   Scratch scratch_;
   StepPlan plan_;
   Model model_;
@@ -52,6 +56,7 @@ class Executor final : private DraftSampler {
   std::vector<int32_t> logit_rows_;
   std::vector<Token> picked_;  // by logit row
   std::vector<DraftJob> draft_jobs_;
+  std::vector<int32_t> outcomes_;  // for each item: how many tokens it sampled, and the last
   double plan_seconds_ = 0;
 };
 

@@ -74,8 +74,9 @@ class Guard {
       : model_(model), text_(text), settings_(settings) {}
 
   // Makes the prompts and their expected replies.
-  void run_plain(const GuardCase& plain) {
-    const std::unique_ptr<Core> core = make_core(arrangement_of(plain, model_));
+  void run_plain(const GuardCase& plain, LoadedModel& alone) {
+    alone.load();
+    const std::unique_ptr<Core> core = make_core(alone, arrangement_of(plain, alone));
     const auto add = [&](std::vector<int32_t> prompt) {
       Probe& probe = probes_.emplace_back(Probe{std::move(prompt), sampling(probes_.size())});
       const auto run = submit(*core, probe);
@@ -139,8 +140,8 @@ class Guard {
     return made;
   }
 
-  std::unique_ptr<Core> make_core(const Arrangement& arrangement) {
-    auto core = std::make_unique<Core>(model_, arrangement);
+  std::unique_ptr<Core> make_core(LoadedModel& model, const Arrangement& arrangement) {
+    auto core = std::make_unique<Core>(model, arrangement);
     core->executor().set_tracer([this](const RowTrace& row) { book_.note(row); });
     return core;
   }
@@ -176,13 +177,13 @@ class Guard {
       arrangement.cache_dir = folder.emplace().path();
       arrangement.cache_identity = sha256({});
     }
-    std::unique_ptr<Core> core = make_core(arrangement);
+    std::unique_ptr<Core> core = make_core(model_, arrangement);
     std::string problem = run_probes(*core, guard_case);
     if (!problem.empty() || guard_case.cache == Cache::kOff || guard_case.cache == Cache::kCold)
       return problem;
     if (guard_case.cache == Cache::kDisk) {
       core.reset();
-      core = make_core(arrangement);
+      core = make_core(model_, arrangement);
     }
     return run_probes(*core, guard_case);
   }
@@ -234,7 +235,15 @@ void run_guard(LoadedModel& model, std::span<const int32_t> text, const GuardSet
     fail("no case's name contains \"{}\". The cases are:{}.", settings.only, names);
 
   Guard guard(model, text, settings);
-  guard.run_plain(plain);
+  if (model.options.ranks == nullptr) {
+    guard.run_plain(plain, model);
+  } else {
+    Options options = model.options;
+    options.ranks = nullptr;
+    LoadedModel alone(model.checkpoint.folder(), options);
+    guard.run_plain(plain, alone);
+  }
+  model.load();
   for (const GuardCase& each : cases) report(guard.run(each));
 }
 

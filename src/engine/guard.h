@@ -27,7 +27,7 @@ struct CaseReport {
 int guard_context(const Config& config, bool full);
 
 // `text` is the source of the prompts, and is repeated if it is short. Each case is reported when
-// it ends.
+// it ends. It loads the model; with several ranks, only after rank 0 has done the plain run alone.
 void run_guard(LoadedModel& model, std::span<const int32_t> text, const GuardSettings& settings,
                const std::function<void(const CaseReport&)>& report);
 

@@ -5,8 +5,9 @@
 #include "base/error.h"
 
 namespace lockstep {
+namespace {
 
-std::vector<GuardCase> guard_cases(const LoadedModel& model, bool full) {
+std::vector<GuardCase> cases_for_any_ranks(const LoadedModel& model, bool full) {
   using Cache = GuardCase::Cache;
   const int threads = model.plan.threads;
   std::vector<GuardCase> cases = {{.name = "plain"}, {.name = "batch", .batched = true}};
@@ -55,6 +56,19 @@ std::vector<GuardCase> guard_cases(const LoadedModel& model, bool full) {
   return cases;
 }
 
+}  // namespace
+
+std::vector<GuardCase> guard_cases(const LoadedModel& model, bool full) {
+  std::vector<GuardCase> cases = cases_for_any_ranks(model, full);
+  const int ranks = model.plan.place.ranks;
+  if (ranks == 1) return cases;
+  cases.insert(cases.begin(), cases.front());
+  cases.push_back({.name = "by-rows", .batched = true, .by_rows = true});
+  for (GuardCase& each : std::span(cases).subspan(1))
+    each.name = fmt::format("tp{}-{}", ranks, each.name);
+  return cases;
+}
+
 Arrangement arrangement_of(const GuardCase& guard_case, const LoadedModel& model) {
   Arrangement arrangement = Arrangement::planned(model);
   arrangement.cache_dir.clear();
@@ -68,6 +82,7 @@ Arrangement arrangement_of(const GuardCase& guard_case, const LoadedModel& model
   sizing.adaptive_depth = guard_case.adaptive;
   sizing.lookahead = guard_case.depth > 0 ? drafter_lookahead(model.config(), guard_case.depth) : 0;
   sizing.prefix_caching = guard_case.cache != GuardCase::Cache::kOff;
+  if (guard_case.by_rows) sizing.least_owned_rows = 0;
   if (guard_case.preempts) {
     sizing.history_pages = 2;
     sizing.max_model_len = 2 * kPageTokens;

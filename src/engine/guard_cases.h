@@ -18,6 +18,7 @@ struct GuardCase {
   bool batched = false;
   bool preempts = false;  // short prompts only, in a pool too small for them
   bool brief = false;     // one prompt only, because the arrangement is slow
+  bool by_rows = false;   // ranks split even the smallest steps by rows
   int chunk = 0;          // these three: 0 or kAuto for the model's own
   int threads = 0;
   Isa isa = Isa::kAuto;

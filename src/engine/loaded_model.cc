@@ -1,25 +1,55 @@
 #include "engine/loaded_model.h"
 
+#include <utility>
+
 #include "base/log.h"
+#include "base/sizes.h"
+#include "base/system_limits.h"
 #include "base/topology.h"
 #include "checkpoint/identity.h"
+#include "engine/agreement.h"
+#include "engine/orders.h"
 
 namespace lockstep {
 
-LoadedModel::LoadedModel(const std::filesystem::path& folder, Options load_options)
+LoadedModel::LoadedModel(const std::filesystem::path& folder, Options load_options,
+                         const Place& place)
     : options(std::move(load_options)),
       kernels(kernels_for(options.isa)),
       checkpoint(folder),
-      plan(plan_memory(checkpoint, options)),
-      weights_(checkpoint, options.precision, plan.sizing.max_depth > 0, arena_) {}
+      plan(plan_memory(checkpoint, options,
+                       options.ranks != nullptr ? options.ranks->place() : place)),
+      weights_(checkpoint, options.precision, plan.sizing.max_depth > 0, arena_, plan.place),
+      layouts_({describe_machine(plan.threads, kernels.isa)}) {
+  if (!leads_others()) return;
+  OrderSheet().put(SharedOptions::of(options)).send(*options.ranks, Order::kPlan);
+  options.ranks->together([] {});
+  agree_with_ranks();
+}
+
+void LoadedModel::agree_with_ranks() {
+  RankGroup& ranks = *options.ranks;
+  require_same_model(ranks, checkpoint, options, plan.threads);
+  plan.sizing = common_sizing(ranks, plan.sizing);
+  layouts_ =
+      ranks.all_gather(fmt::format("Rank {} on {}, CPUs {}, node {}, {} of weights: {}",
+                                   plan.place.rank, host_name(), topology().cpus, topology().nodes,
+                                   format_size(plan.dense_bytes + plan.expert_bytes), layouts_[0]));
+}
 
 void LoadedModel::load() {
-  ThreadPool pool(plan.threads);
-  weights_.load(plan.expert_slots, {kernels, pool}, options.progress);
+  if (std::exchange(loaded_, true)) return;
+  const auto read = [this] {
+    ThreadPool pool(plan.threads);
+    weights_.load(plan.expert_slots, {kernels, pool}, options.progress);
+  };
+  if (options.ranks == nullptr) return read();
+  if (leads_others()) OrderSheet().send(*options.ranks, Order::kLoad);
+  options.ranks->together(read);
 }
 
 void LoadedModel::announce() const {
-  log_info("{}, {}", describe_machine(plan.threads, kernels.isa), name_of(options.precision));
+  for (const std::string& layout : layouts_) log_info("{}, {}", layout, name_of(options.precision));
   log_info("{}", plan.describe());
 }
 

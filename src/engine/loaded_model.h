@@ -13,12 +13,17 @@ inline constexpr uint32_t kArithmeticVersion = 1;
 // A checked checkpoint with its weights in memory. Any number of cores may use it, one at a time.
 class LoadedModel {
  public:
-  // Checks the files and plans the memory.
-  LoadedModel(const std::filesystem::path& folder, Options load_options);
+  // Checks the files and plans the memory, on all of options.ranks. Without them, `place` plans for
+  // a rank that this process is not; such a model cannot run.
+  LoadedModel(const std::filesystem::path& folder, Options load_options, const Place& place = {});
+
+  // Called by every rank once all have made their model. Rank 0's constructor does it.
+  void agree_with_ranks();
+  bool leads_others() const { return options.ranks != nullptr && plan.place.leads(); }
 
   // Logs the machine and the plan.
   void announce() const;
-  // Reads the weights.
+  // Reads the weights, unless that has been done.
   void load();
 
   // Stands for the weights, the precision and the arithmetic. The first call for a `cache_dir`
@@ -33,11 +38,13 @@ class LoadedModel {
   const Options options;
   const Kernels& kernels;
   const Checkpoint checkpoint;
-  const MemoryPlan plan;
+  MemoryPlan plan;
 
  private:
   Arena arena_;
   Weights weights_;
+  bool loaded_ = false;
+  std::vector<std::string> layouts_;  // a line about each rank
 };
 
 // As in "AMD EPYC 9575F: 64 threads on 64 cores in 1 NUMA node, avx512".

@@ -127,20 +127,32 @@ uint64_t program_bytes(const Checkpoint& checkpoint, const Options& options, int
 
 }  // namespace
 
-MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options) {
+void check_ranks(const Config& config, int ranks) {
+  if (config.output_groups % ranks == 0) return;
+  std::string sizes = "1";
+  for (int size = 2; size <= config.output_groups; ++size) {
+    if (config.output_groups % size == 0) sizes += fmt::format(", {}", size);
+  }
+  fail("--tp {} does not divide this model's {} output groups. Choose from {}.", ranks,
+       config.output_groups, sizes);
+}
+
+MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, const Place& place) {
+  check_ranks(checkpoint.config(), place.ranks);
   MemoryPlan plan;
+  plan.place = place;
   plan.threads = options.threads.value_or(default_threads());
   check_range("--threads", plan.threads, 1, kMostThreads);
   const Sizing wanted = wanted_sizing(checkpoint.config(), options);
   const Sizing least = least_sizing(wanted, options);
 
   Arena dense(Arena::Mode::kCount);
-  Weights weights(checkpoint, options.precision, wanted.max_depth > 0, dense);
+  Weights weights(checkpoint, options.precision, wanted.max_depth > 0, dense, place);
   const CacheLayout layout(weights.config, options.precision);
   const uint64_t slot_bytes = weights.experts.slot_bytes();
   plan.experts = weights.experts.count();
   plan.bytes_per_token = weights.bytes_per_token();
-  plan.budget = options.memory ? *options.memory : available_memory();
+  plan.budget = (options.memory ? *options.memory : available_memory()) / place.ranks_on_host;
   plan.dense_bytes = dense.bytes();
   plan.scratch_bytes = scratch_bytes(weights, wanted, plan.threads);
   plan.program_bytes = program_bytes(checkpoint, options, plan.threads);
@@ -160,8 +172,10 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options) {
         "that "
         "cannot stay on disk. Raise --memory, or lower --kv-cache-memory, --max-model-len or "
         "--max-num-batched-tokens.",
-        options.memory ? "--memory" : "what is available", format_size(plan.budget),
-        format_size(needed + needed / 1000), format_size(plan.dense_bytes));
+        fmt::format("{}{}", place.ranks_on_host > 1 ? "this rank's share of " : "",
+                    options.memory ? "--memory" : "what is available"),
+        format_size(plan.budget), format_size(needed + needed / 1000),
+        format_size(plan.dense_bytes));
   }
 
   const uint64_t spare = plan.budget - fixed - slot_bytes;
@@ -178,6 +192,7 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options) {
   plan.expert_slots =
       static_cast<int>(std::min<uint64_t>(plan.experts, (plan.budget - plan.total()) / slot_bytes));
   plan.expert_bytes = plan.expert_slots * slot_bytes;
+  if (plan.expert_slots < plan.experts) plan.sizing.expert_slots = plan.expert_slots;
   return plan;
 }
 
@@ -186,7 +201,8 @@ std::string MemoryPlan::describe() const {
     return fmt::format("\n  {:<15}{:>11}{}{}", name, format_size(bytes), note.empty() ? "" : "  ",
                        note);
   };
-  return fmt::format("Memory plan, within {}:", format_size(budget)) +
+  return fmt::format("Memory plan{}, within {}:", place.ranks > 1 ? " of rank 0" : "",
+                     format_size(budget)) +
          line("dense weights", dense_bytes) +
          line("routed experts", expert_bytes,
               expert_slots == experts

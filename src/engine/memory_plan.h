@@ -5,11 +5,13 @@
 #include "checkpoint/checkpoint.h"
 #include "engine/sizing.h"
 #include "lockstep/options.h"
+#include "parallel/rank_group.h"
 
 namespace lockstep {
 
-// How a memory budget is spent. Sizes are counted by laying the real structures out.
+// How one rank's memory budget is spent. Sizes are counted by laying the real structures out.
 struct MemoryPlan {
+  Place place;
   int threads = 1;
   Sizing sizing;
   int experts = 0;
@@ -31,6 +33,10 @@ struct MemoryPlan {
 };
 
 // Checks the options against the model, and throws if the budget is too small. Reads no weight.
-MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options);
+MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options,
+                       const Place& place = {});
+
+// Throws unless a model can run on so many ranks.
+void check_ranks(const Config& config, int ranks);
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <climits>
+
 #include "cache/pages.h"
 
 namespace lockstep {
@@ -16,6 +18,10 @@ struct Sizing {
   int history_pages = 1;  // enough for one sequence of max_model_len, at least
   bool prefix_caching = true;
   int restore_points = 0;
+  int expert_slots = INT_MAX;  // the fewest that any rank has, unless all hold every expert
+  // A step is split between ranks by rows once each gets this many. An owner reads the whole of the
+  // attention's input matrices, which fewer rows do not repay.
+  int least_owned_rows = 16;
 
   // Only history pages can run out: the other pools hold whatever may be asked of them.
   PerKind<int> pool_pages() const;

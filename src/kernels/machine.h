@@ -5,10 +5,13 @@
 
 namespace lockstep {
 
-// What does the work. Neither part can change a result.
+class RankGroup;
+
+// What does the work. No part of it can change a result.
 struct Machine {
   const Kernels& kernels;
   ThreadPool& pool;
+  RankGroup* ranks = nullptr;  // null for one rank
 };
 
 }  // namespace lockstep

@@ -16,6 +16,7 @@ struct Matrix {
   int cols = 0;
   int segment_cols = 0;  // the last segment may be shorter
   std::byte* data = nullptr;
+  int first_row = 0;  // of a shard: where it starts in the whole matrix, at a panel
 
   int panels() const { return ceil_div(rows, kLanes); }
   int segments() const { return ceil_div(cols, segment_cols); }

@@ -19,17 +19,21 @@ int heads_per_task(int heads, int rows, int threads) {
   return std::min(kMostTaskHeads, round_up(ceil_div(heads, pieces), kLanes));
 }
 
+// The heads with which this rank attends for its own rows.
+Range own_heads(const Pass& pass) {
+  return pass.by_rows() ? Range{0, pass.config.heads} : pass.own(pass.sharding.heads);
+}
+
 }  // namespace
 
-Attention::Attention(const Config& config, Scratch& scratch)
+Attention::Attention(const Config& config, const Sharding& sharding, Scratch& scratch)
     : compressor_(config, Compressor::Target::kEntries, scratch),
       indexer_(config, scratch),
       q_latent_(scratch.activations(config.q_rank)),
       kv_(scratch.rows<float>(config.head_dim)),
       heads_(scratch.activations(config.heads / config.output_groups * config.head_dim,
                                  config.output_groups)),
-      groups_(scratch.activations(config.output_rank, config.output_groups)),
-      output_(scratch.rows<float>(config.hidden_size)),
+      output_(config, sharding, scratch),
       visible_(scratch.per_thread<const std::byte*>(most_visible_rows(config, scratch.capacity()))),
       kernel_scratch_(scratch.per_thread<float>(
           attention_scratch_floats(std::min(config.heads, kMostTaskHeads), config.head_dim))) {}
@@ -41,10 +45,19 @@ Rows<float> Attention::run(const Pass& pass, const LayerWeights& layer,
   project_and_store(pass, layer, x);
   pass.observe("window row", layer.number, kv_, config.head_dim);
 
-  pass.products.add({&layer.attention.wq_b, q_latent_, heads_.values, pass.plan.rows});
+  const Range rows = pass.own_rows();
+  const Range heads = own_heads(pass);
+  const bool all_heads = heads.size() == config.heads;
+  pass.products.add({&layer.attention.wq_b,
+                     q_latent_.from(rows.begin),
+                     heads_.values.from(rows.begin),
+                     rows.size(),
+                     nullptr,
+                     {heads.begin * config.head_dim, heads.end * config.head_dim}});
   if (indexed) indexer_.add_products(pass, layer, x, q_latent_);
-  pass.products.run(pass.machine);
-  pass.observe("queries", layer.number, heads_.values, config.heads * config.head_dim);
+  pass.finish();
+  if (all_heads)
+    pass.observe("queries", layer.number, heads_.values, config.heads * config.head_dim);
 
   Rows<int32_t> chosen;
   if (indexed) {
@@ -52,17 +65,19 @@ Rows<float> Attention::run(const Pass& pass, const LayerWeights& layer,
     pass.observe("indexer", layer.number, chosen, config.index_topk);
   }
   attend(pass, layer, chosen);
-  pass.observe("attention", layer.number, heads_.values, config.heads * config.head_dim);
+  if (all_heads)
+    pass.observe("attention", layer.number, heads_.values, config.heads * config.head_dim);
 
-  project_output(pass, layer);
-  pass.observe("attention output", layer.number, output_, config.hidden_size);
-  return output_;
+  const Rows<float> output = output_.run(pass, layer.attention, heads_);
+  pass.observe("attention output", layer.number, output, config.hidden_size);
+  return output;
 }
 
 void Attention::fill_window(const Pass& pass, const LayerWeights& layer,
                             const Activations& x) const {
-  pass.products.run(pass.machine, {&layer.attention.wkv, x, kv_, pass.plan.rows});
-  pass.for_each_row([&](int row) { store_window_row(pass, layer, row); });
+  pass.project(layer.attention.wkv, x, kv_, Pass::Audience::kEveryone);
+  pass.finish();
+  pass.for_all_rows([&](int row) { store_window_row(pass, layer, row); });
 }
 
 // Everything that reads x directly. Each new row is in the cache's format before any is attended
@@ -74,19 +89,23 @@ void Attention::project_and_store(const Pass& pass, const LayerWeights& layer,
   const std::span compressors(both, layer.ratio == kShortRatio ? 2 : layer.ratio > 0 ? 1 : 0);
 
   for (const Compressor* compressor : compressors) compressor->add_products(pass, layer, x);
-  pass.products.add({&weights.wq_a, x, q_latent_.values, pass.plan.rows});
-  pass.products.add({&weights.wkv, x, kv_, pass.plan.rows});
-  pass.products.run(pass.machine);
+  pass.project(weights.wq_a, x, q_latent_.values, Pass::Audience::kOwner);
+  pass.project(weights.wkv, x, kv_, Pass::Audience::kEveryone);
+  pass.finish();
 
-  pass.for_each_row([&](int row) {
-    float* latent = q_latent_.values[row];
-    pass.normalize(latent, weights.q_norm, pass.config.q_rank, latent);
-    q_latent_.quantize(pass.kernels, row);
+  // Every rank keeps the whole caches.
+  const Range own = pass.own_rows();
+  pass.for_all_rows([&](int row) {
+    if (row >= own.begin && row < own.end) {
+      float* latent = q_latent_.values[row];
+      pass.normalize(latent, weights.q_norm, pass.config.q_rank, latent);
+      q_latent_.quantize(pass.kernels, row);
+    }
     store_window_row(pass, layer, row);
     for (const Compressor* compressor : compressors) compressor->store_state(pass, layer, row);
   });
   if (compressors.empty()) return;
-  pass.for_each_row([&](int row) {
+  pass.for_all_rows([&](int row) {
     for (const Compressor* compressor : compressors) compressor->store_entry(pass, layer, row);
   });
 }
@@ -125,12 +144,14 @@ int Attention::list_visible(const Pass& pass, const LayerWeights& layer, int row
 
 void Attention::attend(const Pass& pass, const LayerWeights& layer, Rows<int32_t> chosen) const {
   const int dims = pass.config.head_dim;
-  const int step = heads_per_task(pass.config.heads, pass.plan.rows, pass.machine.pool.threads());
-  const int pieces = ceil_div(pass.config.heads, step);
-  pass.machine.pool.run(pass.plan.rows * pieces, [&](int task, int thread) {
-    const int row = task / pieces;
-    const int first_head = task % pieces * step;
-    const int count = std::min(step, pass.config.heads - first_head);
+  const Range rows = pass.own_rows();
+  const Range heads = own_heads(pass);
+  const int step = heads_per_task(heads.size(), rows.size(), pass.machine.pool.threads());
+  const int pieces = ceil_div(heads.size(), step);
+  pass.machine.pool.run(rows.size() * pieces, [&](int task, int thread) {
+    const int row = rows.begin + task / pieces;
+    const int first_head = heads.begin + task % pieces * step;
+    const int count = std::min(step, heads.end - first_head);
     float* const first = heads_.values[row] + first_head * dims;
     float* const end = first + count * dims;
     const Rotation& rotation = pass.rotation(layer.ratio, row);
@@ -152,24 +173,6 @@ void Attention::attend(const Pass& pass, const LayerWeights& layer, Rows<int32_t
       pass.kernels.rotate(head + dims - kRotaryDims, rotation, -1);
     }
   });
-}
-
-void Attention::project_output(const Pass& pass, const LayerWeights& layer) const {
-  const int groups = pass.config.output_groups;
-  const int rows = pass.plan.rows;
-  const auto quantize = [&](const Activations& activations) {
-    pass.for_each_row([&](int row) {
-      for (int group = 0; group < groups; ++group) activations.quantize(pass.kernels, row, group);
-    });
-  };
-  quantize(heads_);
-  for (int group = 0; group < groups; ++group) {
-    pass.products.add(
-        {&layer.attention.wo_a[group], heads_.from(0, group), groups_.from(0, group).values, rows});
-  }
-  pass.products.run(pass.machine);
-  quantize(groups_);
-  pass.products.run(pass.machine, {&layer.attention.wo_b, groups_, output_, rows});
 }
 
 }  // namespace lockstep

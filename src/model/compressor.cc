@@ -23,8 +23,8 @@ const CacheLayout::Field& Compressor::state_of(const Pass& pass, const LayerWeig
 void Compressor::add_products(const Pass& pass, const LayerWeights& layer,
                               const Activations& x) const {
   const CompressorWeights& weights = weights_of(layer);
-  pass.products.add({&weights.wkv, x, projected_, pass.plan.rows});
-  pass.products.add({&weights.wgate, x, projected_.from(0, weights.wkv.rows), pass.plan.rows});
+  pass.project(weights.wkv, x, projected_, Pass::Audience::kEveryone);
+  pass.project(weights.wgate, x, projected_.from(0, weights.wkv.rows), Pass::Audience::kEveryone);
 }
 
 void Compressor::store_state(const Pass& pass, const LayerWeights& layer, int row) const {

@@ -32,6 +32,8 @@ class Drafter {
 
   // Sees the streams after each layer of the trunk.
   virtual void note_layer(const Pass& pass, int layer) = 0;
+  // Sees the trunk's last streams, when every rank owns every row.
+  virtual void note_end(const Pass& pass) = 0;
   // Takes in what the step accepted, and drafts. Overwrites the trunk's streams and logits.
   virtual void draft(const StepPlan& trunk, std::span<const DraftJob> jobs,
                      DraftSampler& sampler) = 0;

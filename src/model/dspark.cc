@@ -31,20 +31,22 @@ void DsparkDrafter::note_layer(const Pass& pass, int layer) {
   const std::vector<int>& targets = pass.config.dspark.target_layers;
   const auto target = std::find(targets.begin(), targets.end(), layer);
   if (target != targets.end()) {
-    pass.for_each_row([&](int row) {
+    pass.for_own_rows([&](int row) {
       collapse_streams(pass.kernels, layers_.residual.streams()[row], kMean, width,
                        targets_.values[row] + (target - targets.begin()) * width);
     });
   }
-  if (layer + 1 == pass.config.layers) take_in(pass);
+  if (layer + 1 == pass.config.layers) pass.share_rows(targets_.values, targets_.segment_cols);
 }
 
 // Rows that turn out to be rejected drafts are stored too; their positions are written again.
-void DsparkDrafter::take_in(const Pass& pass) const {
+void DsparkDrafter::note_end(const Pass& pass) {
   const DsparkWeights& weights = layers_.weights.dspark;
-  pass.for_each_row([&](int row) { targets_.quantize(pass.kernels, row); });
-  pass.products.run(pass.machine, {&weights.main_proj, targets_, context_.values, pass.plan.rows});
-  pass.for_each_row([&](int row) {
+  pass.for_all_rows([&](int row) { targets_.quantize(pass.kernels, row); });
+  pass.project_sharded(weights.main_proj, targets_, context_.values, pass.plan.rows,
+                       Split::everyone(pass.config.hidden_size));
+  pass.finish();
+  pass.for_all_rows([&](int row) {
     float* context = context_.values[row];
     pass.normalize(context, weights.main_norm, pass.config.hidden_size, context);
     context_.quantize(pass.kernels, row);
@@ -101,7 +103,9 @@ void DsparkDrafter::sample_in_order(const Pass& pass, std::span<const DraftJob> 
       if (pass.observer)
         observe_confidence(pass, first + i, head_rows_[first + i], markov_.values[i]);
     }
-    pass.products.run(pass.machine, {&weights.markov_w2, markov_, logits_, count});
+    pass.project_sharded(weights.markov_w2, markov_, logits_, count,
+                         Split::leader(pass.config.vocab_size));
+    pass.finish();
     for (int i = 0; i < count; ++i) {
       pass.kernels.add(base[first + i], logits_[i], round_up(pass.config.vocab_size, kLanes),
                        logits_[i]);

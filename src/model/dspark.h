@@ -14,11 +14,12 @@ class DsparkDrafter final : public Drafter {
   DsparkDrafter(Layers& layers, const PlanShape& shape, Scratch& scratch);
 
   void note_layer(const Pass& pass, int layer) override;
+  void note_end(const Pass& pass) override;
   void draft(const StepPlan& trunk, std::span<const DraftJob> jobs, DraftSampler& sampler) override;
 
  private:
   std::span<const LayerWeights> stages() const;
-  void take_in(const Pass& pass) const;
+
   void sample_in_order(const Pass& pass, std::span<const DraftJob> jobs, Rows<float> base,
                        DraftSampler& sampler);
   void observe_confidence(const Pass& pass, int head_row, int plan_row, const float* markov) const;

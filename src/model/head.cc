@@ -29,7 +29,8 @@ Rows<float> Head::run(const Pass& pass, const MixWeights& mix, const Matrix& hea
     pass.normalize(collapsed_[i], mix.norm, config.hidden_size, normalized_.values[i]);
     normalized_.quantize(kernels, i);
   });
-  pass.products.run(pass.machine, {&head, normalized_, logits_, count});
+  pass.project_sharded(head, normalized_, logits_, count, Split::leader(config.vocab_size));
+  pass.finish();
   return logits_;
 }
 

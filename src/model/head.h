@@ -12,7 +12,8 @@ class Head {
  public:
   Head(const Config& config, Scratch& scratch);
 
-  // Row i of the result belongs to rows[i]. There may be capacity.logit_rows of them.
+  // Row i of the result belongs to rows[i]. There may be capacity.logit_rows of them. Every rank
+  // must have the rows' streams, and only rank 0 gets the result.
   Rows<float> run(const Pass& pass, const MixWeights& mix, const Matrix& head, Rows<float> streams,
                   std::span<const int32_t> rows) const;
 

@@ -38,7 +38,7 @@ HyperConnections::HyperConnections(const Config& config, Scratch& scratch)
       input_(scratch.activations(config.hidden_size)) {}
 
 void HyperConnections::start(const Pass& pass, const Embedding& embedding) const {
-  pass.for_each_row([&](int row) {
+  pass.for_own_rows([&](int row) {
     for (int i = 0; i < kStreams; ++i) {
       embedding.read(pass.kernels, pass.plan.tokens[row], streams_[row] + i * embedding.width);
     }
@@ -48,8 +48,9 @@ void HyperConnections::start(const Pass& pass, const Embedding& embedding) const
 const Activations& HyperConnections::read(const Pass& pass, const MixWeights& weights) const {
   const Kernels& kernels = pass.kernels;
   const int width = pass.config.hidden_size;
-  pass.products.run(pass.machine, {&weights.fn, {streams_, {}, 0}, logits_, pass.plan.rows});
-  pass.for_each_row([&](int row) {
+  pass.multiply_own(weights.fn, {streams_, {}, 0}, logits_);
+  pass.finish();
+  pass.for_own_rows([&](int row) {
     // The product is linear, so the streams' norm can be applied to its result.
     const float norm = kernels.inverse_rms(streams_[row], kStreams * width, pass.config.norm_eps);
     kernels.scale(logits_[row], norm, nullptr, round_up(kMixLogits, kLanes), logits_[row]);
@@ -63,7 +64,7 @@ const Activations& HyperConnections::read(const Pass& pass, const MixWeights& we
 }
 
 void HyperConnections::write(const Pass& pass, Rows<float> output) const {
-  pass.for_each_row([&](int row) {
+  pass.for_own_rows([&](int row) {
     pass.kernels.mix_streams(streams_[row], output[row], *mixes_[row], pass.config.hidden_size);
   });
 }

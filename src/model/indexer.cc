@@ -14,8 +14,9 @@ int most_entries(const StepPlan& plan) {
   return entries_at(*std::max_element(plan.positions, plan.positions + plan.rows), kShortRatio);
 }
 
+// It does not depend on the threads, because every rank must cut the same waves.
 size_t score_capacity(const Capacity& capacity) {
-  const size_t rows = std::min(capacity.rows, std::max(8, capacity.threads));
+  const size_t rows = std::min(capacity.rows, 32);
   return rows * round_up(capacity.positions / kShortRatio + 1, kLanes);
 }
 
@@ -34,8 +35,8 @@ void Indexer::add_products(const Pass& pass, const LayerWeights& layer, const Ac
                            const Activations& q_latent) const {
   if (most_entries(pass.plan) <= pass.config.index_topk) return;
   const IndexerWeights& weights = layer.attention.indexer;
-  pass.products.add({&weights.weights_proj, x, head_weights_, pass.plan.rows});
-  pass.products.add({&weights.wq_b, q_latent, queries_, pass.plan.rows});
+  pass.project(weights.weights_proj, x, head_weights_, Pass::Audience::kOwner);
+  pass.project(weights.wq_b, q_latent, queries_, Pass::Audience::kOwner);
 }
 
 void Indexer::finish_query(const Pass& pass, int row, int head) const {
@@ -78,7 +79,7 @@ Rows<int32_t> Indexer::choose(const Pass& pass, const LayerWeights& layer) const
   const int top_k = pass.config.index_topk;
   const auto entries_of = [&](int row) { return entries_at(plan.positions[row], kShortRatio); };
 
-  pass.for_each_row([&](int row) {
+  pass.for_own_rows([&](int row) {
     if (entries_of(row) > top_k) {
       for (int head = 0; head < pass.config.index_heads; ++head) finish_query(pass, row, head);
     } else {
@@ -90,19 +91,27 @@ Rows<int32_t> Indexer::choose(const Pass& pass, const LayerWeights& layer) const
   if (most <= top_k) return chosen_;
 
   const Rows<float> scores = {scores_, static_cast<size_t>(round_up(most, kLanes))};
+  // Ranks that share their rows divide the keys instead, and then share the scores.
+  const int width = static_cast<int>(scores.stride);
+  const Split keys = pass.by_rows() ? Split::everyone(width) : Split::divided(width, kLanes);
+  const Range own_blocks = {pass.own(keys).begin / kLanes, pass.own(keys).end / kLanes};
+  const Range own = pass.own_rows();
   const int wave = static_cast<int>(std::min<size_t>(plan.rows, score_capacity_ / scores.stride));
-  for (int first = 0; first < plan.rows; first += wave) {
-    const int rows = std::min(wave, plan.rows - first);
+  for (int first = own.begin; first < own.end; first += wave) {
+    const int rows = std::min(wave, own.end - first);
     const int pieces = std::min(ceil_div(kScoringTasksPerThread * pool.threads(), rows),
-                                ceil_div(most, kLanes * kLeastTaskBlocks));
+                                ceil_div(own_blocks.size(), kLeastTaskBlocks));
     pool.run(rows * pieces, [&](int task, int /*thread*/) {
       const int row = first + task / pieces;
       if (entries_of(row) <= top_k) return;
-      const int blocks = ceil_div(entries_of(row), kLanes);
-      const int step = ceil_div(blocks, pieces);
-      const int begin = task % pieces * step;
-      score(pass, layer, row, begin, std::min(blocks, begin + step), scores[row - first]);
+      const Range blocks = own_blocks & Range{0, ceil_div(entries_of(row), kLanes)};
+      const Range piece = Split::divided(blocks.size()).of(task % pieces, pieces);
+      score(pass, layer, row, blocks.begin + piece.begin, blocks.begin + piece.end,
+            scores[row - first]);
     });
+    pass.move(scores, {Split::everyone(rows), keys},
+              {Split::everyone(rows), Split::everyone(width)});
+    pass.finish();
     pool.run(rows, [&](int index, int /*thread*/) {
       const int entries = entries_of(first + index);
       if (entries > top_k)

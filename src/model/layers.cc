@@ -19,8 +19,9 @@ Layers::Layers(Weights& model_weights, const KvCache& cache, const Machine& mach
                Scratch& scratch)
     : weights(model_weights),
       products(scratch, most_products(weights.config), most_segments(weights.config)),
+      exchange(machine.ranks, weights.sharding.place, scratch.arena()),
       residual(weights.config, scratch),
-      attention(weights.config, scratch),
+      attention(weights.config, weights.sharding, scratch),
       moe(weights.config, model_weights.experts, scratch),
       head(weights.config, scratch),
       cache_(cache),
@@ -29,10 +30,19 @@ Layers::Layers(Weights& model_weights, const KvCache& cache, const Machine& mach
       compressed_rotary_(weights.config, true),
       rotations_(scratch.rows<Rotation>(2)) {}
 
-Pass Layers::begin(const StepPlan& plan) {
-  const Pass pass = {weights.config, machine_, machine_.kernels, plan,
-                     cache_,         products, observer,         rotations_};
-  pass.for_each_row([&](int row) {
+Pass Layers::begin(const StepPlan& plan, bool by_rows) {
+  const Pass pass = {weights.config,
+                     machine_,
+                     machine_.kernels,
+                     plan,
+                     cache_,
+                     products,
+                     exchange,
+                     weights.sharding,
+                     observer,
+                     rotations_,
+                     by_rows ? Split::divided(plan.rows) : Split::everyone(plan.rows)};
+  pass.for_all_rows([&](int row) {
     rotations_[row][0] = plain_rotary_.at(plan.positions[row]);
     rotations_[row][1] = compressed_rotary_.at(plan.positions[row]);
   });

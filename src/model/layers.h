@@ -13,13 +13,14 @@ class Layers {
   Layers(Weights& model_weights, const KvCache& cache, const Machine& machine, Scratch& scratch);
 
   // Starts work on a plan's rows. The plan must outlive the pass.
-  Pass begin(const StepPlan& plan);
+  Pass begin(const StepPlan& plan, bool by_rows = false);
   // Takes the streams through one layer.
   void run(const Pass& pass, const LayerWeights& layer);
 
   const Weights& weights;
   Observer observer;
   Products products;
+  Exchange exchange;
   HyperConnections residual;
   Attention attention;
   Moe moe;

@@ -23,15 +23,20 @@ Model::Model(Weights& weights, const KvCache& cache, const Machine& machine, con
   }
 }
 
-void Model::forward(const StepPlan& plan) {
+void Model::forward(const StepPlan& plan, bool by_rows) {
   const Weights& weights = layers_.weights;
-  const Pass& pass = pass_.emplace(layers_.begin(plan));
+  Pass& pass = pass_.emplace(layers_.begin(plan, by_rows));
   layers_.moe.expect_hashed(pass);
   layers_.residual.start(pass, weights.embedding);
   for (int layer = 0; layer < weights.config.layers; ++layer) {
     layers_.run(pass, weights.layers[layer]);
     if (drafter_) drafter_->note_layer(pass, layer);
   }
+  // The head and the drafter are sharded by outputs, so from here on every rank needs every row.
+  pass.share_rows(layers_.residual.streams(), kStreams * pass.config.hidden_size);
+  pass.finish();
+  pass.owners = pass.all_rows();
+  if (drafter_) drafter_->note_end(pass);
 }
 
 Rows<float> Model::logits(std::span<const int32_t> rows) {

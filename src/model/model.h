@@ -15,14 +15,15 @@ class Model {
   Model(Weights& weights, const KvCache& cache, const Machine& machine, const PlanShape& shape,
         bool drafting, Scratch& scratch);
 
-  // Runs the trunk, and stores the rows in the cache.
-  void forward(const StepPlan& plan);
+  // Runs the trunk, and stores the rows in the cache. See Pass for the two layouts.
+  void forward(const StepPlan& plan, bool by_rows = false);
   // The logits of some rows of the last forward pass, at most capacity.logit_rows at a time.
   Rows<float> logits(std::span<const int32_t> rows);
 
   // Null unless the model is drafting.
   Drafter* drafter() { return drafter_.get(); }
   const Products& products() const { return layers_.products; }
+  const Exchange& exchange() const { return layers_.exchange; }
   void set_observer(Observer observer) { layers_.observer = std::move(observer); }
 
  private:

@@ -21,6 +21,9 @@ int wave_capacity(const Config& config, const Capacity& capacity) {
 
 Moe::Moe(const Config& config, ExpertStore& store, Scratch& scratch)
     : store_(store),
+      most_fetched_(scratch.capacity().expert_slots == INT_MAX
+                        ? config.experts
+                        : std::min(kDiskWaveExperts, scratch.capacity().expert_slots)),
       router_(config, scratch),
       wave_pairs_(wave_capacity(config, scratch.capacity())),
       hidden_(
@@ -59,8 +62,6 @@ void Moe::expect_from(const Pass& pass, const LayerWeights& layer, int expert) c
 }
 
 int Moe::plan_wave(const Config& config, const LayerWeights& layer, int first_pair) {
-  const size_t most_experts =
-      store_.all_in_memory() ? config.experts : std::min(kDiskWaveExperts, store_.slots());
   wave_.clear();
   fetched_.clear();
   int pair = first_pair;
@@ -70,7 +71,7 @@ int Moe::plan_wave(const Config& config, const LayerWeights& layer, int first_pa
     // An expert is split between waves only if it would not fit one.
     const int pairs = std::min(left, wave_pairs_);
     const bool routed = expert < config.experts;
-    if (pair + pairs > first_pair + wave_pairs_ || (routed && fetched_.size() == most_experts))
+    if (pair + pairs > first_pair + wave_pairs_ || (routed && fetched_.size() == most_fetched_))
       break;
     wave_.push_back({expert, pair, pairs});
     if (routed) fetched_.push_back(layer.number * config.experts + expert);
@@ -93,19 +94,24 @@ void Moe::run_wave(const Pass& pass, const LayerWeights& layer, const Activation
     pass.products.add({&weights_of(share).gate, x, hidden_.values.from(place), share.pairs, rows});
     pass.products.add({&weights_of(share).up, x, up_.from(place), share.pairs, rows});
   }
-  pass.products.run(pass.machine);
+  pass.finish();
 
-  pass.machine.pool.run(wave_.back().first_pair + wave_.back().pairs - first, [&](int pair,
-                                                                                  int /*thread*/) {
-    pass.kernels.swiglu(hidden_.values[pair], up_[pair], config.swiglu_limit, config.expert_width);
-    hidden_.quantize(pass.kernels, pair);
+  const int pairs = wave_.back().first_pair + wave_.back().pairs - first;
+  const Range own = pass.own(pass.sharding.expert_width);
+  pass.for_rows({0, own.size() > 0 ? pairs : 0}, [&](int pair) {
+    pass.kernels.swiglu(hidden_.values[pair] + own.begin, up_[pair] + own.begin,
+                        config.swiglu_limit, own.size());
+    hidden_.quantize_cols(pass.kernels, pair, own.begin, own.size());
   });
+  pass.move(hidden_, {Split::everyone(pairs), pass.sharding.expert_width},
+            {Split::everyone(pairs), Split::everyone(config.expert_width)});
+  pass.finish();
 
   for (const Share& share : wave_) {
     pass.products.add({&weights_of(share).down, hidden_.from(share.first_pair - first),
                        pair_outputs_.from(share.first_pair), share.pairs});
   }
-  pass.products.run(pass.machine);
+  pass.finish();
 }
 
 Rows<float> Moe::run(const Pass& pass, const LayerWeights& layer, const Activations& x) {
@@ -118,11 +124,16 @@ Rows<float> Moe::run(const Pass& pass, const LayerWeights& layer, const Activati
     store_.fetch(fetched_, pass.machine);
     run_wave(pass, layer, x);
   }
-  pass.for_each_row([&](int row) {
-    for (int i = 0; i < choices; ++i) terms_[row][i] = pair_outputs_[router_.pairs_of(row)[i]];
-    pass.kernels.weighted_sum(terms_[row], router_.weights_of(row), choices, config.hidden_size,
-                              output_[row]);
+  const Split cols = Sharding::outputs(config.hidden_size);
+  const Range own = pass.own(cols);
+  pass.for_all_rows([&](int row) {
+    for (int i = 0; i < choices; ++i)
+      terms_[row][i] = pair_outputs_[router_.pairs_of(row)[i]] + own.begin;
+    pass.kernels.weighted_sum(terms_[row], router_.weights_of(row), choices, own.size(),
+                              output_[row] + own.begin);
   });
+  pass.move(output_, {pass.all_rows(), cols}, {pass.owners, Split::everyone(cols.count)});
+  pass.finish();
   pass.observe("experts", layer.number, output_, config.hidden_size);
   return output_;
 }

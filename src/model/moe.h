@@ -30,6 +30,7 @@ class Moe {
   void run_wave(const Pass& pass, const LayerWeights& layer, const Activations& x) const;
 
   ExpertStore& store_;
+  size_t most_fetched_;
   Router router_;
   int wave_pairs_;
   std::vector<Share> wave_;

@@ -15,9 +15,8 @@ MtpDrafter::MtpDrafter(Layers& layers, const PlanShape& shape, Scratch& scratch)
   for (auto* list : {&jobs_, &rows_, &tokens_}) list->reserve(shape.max_chunks);
 }
 
-void MtpDrafter::note_layer(const Pass& pass, int layer) {
-  if (layer + 1 < pass.config.layers) return;
-  pass.for_each_row([&](int row) {
+void MtpDrafter::note_end(const Pass& pass) {
+  pass.for_all_rows([&](int row) {
     std::copy_n(
         layers_.residual.streams()[row], kStreams * pass.config.hidden_size,
         pass.cache.floats(pass.cache.layout().trunk_streams, pass.plan.short_state_slots[row]));
@@ -28,7 +27,7 @@ template <typename Previous>
 void MtpDrafter::join_inputs(const Pass& pass, const Previous& previous) {
   const MtpWeights& weights = layers_.weights.mtp;
   const int width = pass.config.hidden_size;
-  pass.for_each_row([&](int row) {
+  pass.for_all_rows([&](int row) {
     float* embedded = embedded_.values[row];
     layers_.weights.embedding.read(pass.kernels, pass.plan.tokens[row], embedded);
     pass.normalize(embedded, weights.enorm, width, embedded);
@@ -39,10 +38,12 @@ void MtpDrafter::join_inputs(const Pass& pass, const Previous& previous) {
       previous_.quantize(pass.kernels, kStreams * row + i);
     }
   });
-  pass.products.add({&weights.e_proj, embedded_, from_token_, pass.plan.rows});
-  pass.products.run(pass.machine,
-                    {&weights.h_proj, previous_, from_streams_, kStreams * pass.plan.rows});
-  pass.for_each_row([&](int row) {
+  pass.project_sharded(weights.e_proj, embedded_, from_token_, pass.plan.rows,
+                       Split::everyone(width));
+  pass.project_sharded(weights.h_proj, previous_, from_streams_, kStreams * pass.plan.rows,
+                       Split::everyone(width));
+  pass.finish();
+  pass.for_all_rows([&](int row) {
     for (int i = 0; i < kStreams; ++i) {
       pass.kernels.add(from_token_[row], from_streams_[kStreams * row + i], width,
                        layers_.residual.streams()[row] + i * width);

@@ -12,7 +12,8 @@ class MtpDrafter final : public Drafter {
  public:
   MtpDrafter(Layers& layers, const PlanShape& shape, Scratch& scratch);
 
-  void note_layer(const Pass& pass, int layer) override;
+  void note_layer(const Pass& /*pass*/, int /*layer*/) override {}
+  void note_end(const Pass& pass) override;
   void draft(const StepPlan& trunk, std::span<const DraftJob> jobs, DraftSampler& sampler) override;
 
  private:

@@ -4,9 +4,10 @@
 #include <string_view>
 
 #include "cache/step_plan.h"
-#include "checkpoint/config.h"
 #include "model/kv_cache.h"
 #include "model/products.h"
+#include "model/sharding.h"
+#include "parallel/exchange.h"
 
 namespace lockstep {
 
@@ -17,26 +18,83 @@ struct Observation {
   const StepPlan& plan;
   Rows<const std::byte> rows;
   size_t row_bytes;
+  Range valid;  // the rows that this rank has: all, with one rank
 };
 using Observer = std::function<void(const Observation&)>;
 
 // What the operations on one batch of rows share.
+//
+// Between ranks a batch has one of two layouts, which give the same bits. A large one is split by
+// rows: each row has an owner, which holds its streams and attends for it with all heads. In a
+// small one every rank owns every row, and attends with its own heads.
 struct Pass {
+  enum class Audience { kOwner, kEveryone };
+
   const Config& config;
   const Machine& machine;
   const Kernels& kernels;
   const StepPlan& plan;
   const KvCache& cache;
   Products& products;
+  Exchange& exchange;
+  const Sharding& sharding;
   const Observer& observer;
   Rows<Rotation> rotations;  // of each row's position: window-only layers', then compressed ones'
+  Split owners;              // of the rows
+
+  bool by_rows() const { return owners.kind == Split::kDivided; }
+  Range own(const Split& split) const { return split.of(sharding.place); }
+  Range own_rows() const { return own(owners); }
+  Split all_rows() const { return Split::everyone(plan.rows); }
 
   const Rotation& rotation(int ratio, int row) const { return rotations[row][ratio > 0 ? 1 : 0]; }
 
-  // Calls body(row) for every row, in parallel.
+  // Calls body(row) in parallel: for a range, for the rows that this rank owns, or for all.
   template <typename Body>
-  void for_each_row(const Body& body) const {
-    machine.pool.run(plan.rows, [&](int row, int /*thread*/) { body(row); });
+  void for_rows(Range rows, const Body& body) const {
+    machine.pool.run(rows.size(), [&](int index, int /*thread*/) { body(rows.begin + index); });
+  }
+  template <typename Body>
+  void for_own_rows(const Body& body) const {
+    for_rows(own_rows(), body);
+  }
+  template <typename Body>
+  void for_all_rows(const Body& body) const {
+    for_rows({0, plan.rows}, body);
+  }
+
+  // The methods from here to finish() only note what is to be done.
+
+  // A whole matrix times this rank's own rows, for its own use.
+  void multiply_own(const Matrix& weights, const Activations& x, Rows<float> output) const {
+    const Range rows = own_rows();
+    products.add({&weights, x.from(rows.begin), output.from(rows.begin), rows.size()});
+  }
+  // A whole matrix times all rows, with the work shared between the ranks.
+  void project(const Matrix& weights, const Activations& x, Rows<float> output,
+               Audience audience) const;
+  // This rank's share of a matrix's outputs, for rows that every rank has, sent to those who want
+  // them. The rank need hold no more of the matrix than that share.
+  void project_sharded(const Matrix& weights, const Activations& x, Rows<float> output, int rows,
+                       const Split& wanted) const;
+
+  template <typename T>
+  void move(Rows<T> buffer, const Region& have, const Region& want) const {
+    exchange.add(buffer.data, buffer.stride, have, want);
+  }
+  // From the owners to everyone.
+  template <typename T>
+  void share_rows(Rows<T> buffer, int width) const {
+    move(buffer, {owners, Split::everyone(width)}, {all_rows(), Split::everyone(width)});
+  }
+  // Moves a product's input in the form that it is read in. Columns may be divided only between
+  // blocks.
+  void move(const Activations& x, const Region& have, const Region& want) const;
+
+  // Runs the products, then one collective.
+  void finish() const {
+    products.run(machine);
+    exchange.run(machine.pool);
   }
 
   // out = weights * rms(x); `weights` may be null.
@@ -48,7 +106,8 @@ struct Pass {
   void observe(std::string_view operation, int layer, Rows<T> rows, int width) const {
     if (!observer) return;
     const auto* data = reinterpret_cast<const std::byte*>(rows.data);
-    observer({operation, layer, plan, {data, rows.stride * sizeof(T)}, width * sizeof(T)});
+    observer(
+        {operation, layer, plan, {data, rows.stride * sizeof(T)}, width * sizeof(T), own_rows()});
   }
 };
 

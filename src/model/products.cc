@@ -21,26 +21,34 @@ bool takes_quantized(const Product& product) {
          (format == WeightFormat::kInt8 || format == WeightFormat::kFp4);
 }
 
-// A rough time, in bytes: reading the weights, then arithmetic for each row.
-double cost_of(const Product& product) {
-  const double per_row = takes_quantized(product) ? 0.08 : 0.16;
-  return static_cast<double>(product.weights->bytes()) * (1 + per_row * product.rows);
+// `partials` is [segment, row, col].
+void join_partials(const Kernels& kernels, float* partials, int segments, int rows, int cols,
+                   Rows<float> output) {
+  add_in_tree(kernels, partials, segments, rows * cols);
+  for (int row = 0; row < rows; ++row) std::copy_n(partials + row * cols, cols, output[row]);
 }
 
-// Adds [segment, row, col] partial sums in a pairwise tree.
-void join(const Kernels& kernels, float* partials, int segments, int rows, int cols,
-          Rows<float> output) {
-  const int size = rows * cols;
-  for (int step = 1; step < segments; step *= 2) {
-    for (int left = 0; left + step < segments; left += 2 * step) {
+// Where the outputs of a panel go.
+Rows<float> output_of(const Product& product, int row, int panel) {
+  return product.output.from(row, product.weights->first_row + panel * kLanes);
+}
+
+}  // namespace
+
+// A rough time, in bytes: reading the weights, then arithmetic for each row.
+double Products::Job::cost() const {
+  const double per_row = takes_quantized(product) ? 0.08 : 0.16;
+  return static_cast<double>(bytes()) * (1 + per_row * product.rows);
+}
+
+void add_in_tree(const Kernels& kernels, float* partials, int count, int size) {
+  for (int step = 1; step < count; step *= 2) {
+    for (int left = 0; left + step < count; left += 2 * step) {
       float* sum = partials + size_t{1} * left * size;
       kernels.add(sum, sum + size_t{1} * step * size, size, sum);
     }
   }
-  for (int row = 0; row < rows; ++row) std::copy_n(partials + row * cols, cols, output[row]);
 }
-
-}  // namespace
 
 Products::Products(Scratch& scratch, int max_products, int max_segments) {
   jobs_.reserve(max_products);
@@ -52,15 +60,19 @@ Products::Products(Scratch& scratch, int max_products, int max_segments) {
 }
 
 void Products::add(const Product& product) {
-  if (product.rows == 0) return;
-  jobs_.push_back({product});
-  bytes_read_ += product.weights->bytes();
-  multiply_adds_ += uint64_t{1} * product.weights->rows * product.weights->cols * product.rows;
+  const Matrix& weights = *product.weights;
+  const Range outputs =
+      product.outputs & Range{weights.first_row, weights.first_row + weights.rows};
+  if (product.rows == 0 || outputs.size() == 0) return;
+  jobs_.push_back(
+      {product, (outputs.begin - weights.first_row) / kLanes, ceil_div(outputs.size(), kLanes)});
+  bytes_read_ += jobs_.back().bytes();
+  multiply_adds_ += uint64_t{1} * outputs.size() * weights.cols * product.rows;
 }
 
 int Products::share_out(int threads) {
   double total = 0;
-  for (const Job& job : jobs_) total += cost_of(job.product);
+  for (const Job& job : jobs_) total += job.cost();
   const double task_cost = std::max(kLeastTaskCost, total / (threads * kTasksPerThread));
 
   int tasks = 0;
@@ -68,8 +80,8 @@ int Products::share_out(int threads) {
   for (Job& job : jobs_) {
     const Matrix& weights = *job.product.weights;
     const int rows = job.product.rows;
-    const int wanted = threads == 1 ? 1 : 1 + static_cast<int>(cost_of(job.product) / task_cost);
-    job.panel_step = round_up(ceil_div(weights.panels(), wanted), kPanelGroup);
+    const int wanted = threads == 1 ? 1 : 1 + static_cast<int>(job.cost() / task_cost);
+    job.panel_step = round_up(ceil_div(job.panels, wanted), kPanelGroup);
     const int row_pieces = wanted / job.panel_pieces();
     job.row_step = std::min(round_up(ceil_div(rows, row_pieces), kLeastTaskRows), kMostTaskRows);
     int pieces = job.panel_pieces() * job.row_pieces();
@@ -90,8 +102,8 @@ void Products::run(const Machine& machine) {
                    [&](int task, int thread) { run_task(machine.kernels, task, thread); });
   for (const Job& job : jobs_) {
     if (job.partials == nullptr) continue;
-    join(machine.kernels, job.partials, job.product.weights->segments(), job.product.rows,
-         job.cols(), job.product.output);
+    join_partials(machine.kernels, job.partials, job.product.weights->segments(), job.product.rows,
+                  job.cols(), output_of(job.product, 0, job.first_panel));
   }
   jobs_.clear();
 }
@@ -101,21 +113,22 @@ void Products::run_task(const Kernels& kernels, int task, int thread) const {
   const Product& product = job.product;
   const int index = task - job.first_task;
   Piece piece{};
-  piece.first_panel = index % job.panel_pieces() * job.panel_step;
-  piece.panels = std::min(job.panel_step, product.weights->panels() - piece.first_panel);
+  const int skipped = index % job.panel_pieces() * job.panel_step;
+  piece.first_panel = job.first_panel + skipped;
+  piece.panels = std::min(job.panel_step, job.panels - skipped);
   piece.first_row = index / job.panel_pieces() % job.row_pieces() * job.row_step;
   piece.rows = std::min(job.row_step, product.rows - piece.first_row);
-  const int col = piece.first_panel * kLanes;
 
   if (job.partials != nullptr) {
     const int segment = index / (job.panel_pieces() * job.row_pieces());
     const Rows<float> partials = {job.partials, static_cast<size_t>(job.cols())};
     multiply(kernels, product, segment, piece,
-             partials.from(segment * product.rows + piece.first_row, col), thread);
+             partials.from(segment * product.rows + piece.first_row, skipped * kLanes), thread);
   } else if (product.weights->segments() > 1) {
     multiply_and_join(kernels, product, piece, thread);
   } else {
-    multiply(kernels, product, 0, piece, product.output.from(piece.first_row, col), thread);
+    multiply(kernels, product, 0, piece, output_of(product, piece.first_row, piece.first_panel),
+             thread);
   }
 }
 
@@ -156,8 +169,8 @@ void Products::multiply_and_join(const Kernels& kernels, const Product& product,
       for (int segment = 0; segment < segments; ++segment) {
         multiply(kernels, product, segment, part, partials.from(segment * part.rows), thread);
       }
-      join(kernels, partials.data, segments, part.rows, cols,
-           product.output.from(part.first_row, part.first_panel * kLanes));
+      join_partials(kernels, partials.data, segments, part.rows, cols,
+                    output_of(product, part.first_row, part.first_panel));
     }
   }
 }

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <climits>
 #include <vector>
 
 #include "kernels/machine.h"
 #include "kernels/matrix.h"
 #include "model/rows.h"
+#include "parallel/split.h"
 
 namespace lockstep {
 
@@ -15,7 +17,12 @@ struct Product {
   Rows<float> output;
   int rows;
   const int32_t* gather = nullptr;
+  // The only outputs wanted, in whole panels. Like `output`, it counts in the whole matrix's rows.
+  Range outputs = {0, INT_MAX};
 };
+
+// Adds `count` runs of `size` floats in a pairwise tree, and leaves the sum in the first.
+void add_in_tree(const Kernels& kernels, float* partials, int count, int size);
 
 // Runs several products in one pass of the thread pool. It shares them out by panels, by rows and
 // at seams, in whatever way fills the threads; none of these changes a bit.
@@ -37,14 +44,20 @@ class Products {
  private:
   struct Job {
     Product product;
+    int first_panel = 0;
+    int panels = 0;
     int first_task = 0;
     int panel_step = 0;
     int row_step = 0;
     float* partials = nullptr;  // [segment, row, col] when each segment is a task of its own
 
-    int panel_pieces() const { return ceil_div(product.weights->panels(), panel_step); }
+    int panel_pieces() const { return ceil_div(panels, panel_step); }
     int row_pieces() const { return ceil_div(product.rows, row_step); }
-    int cols() const { return product.weights->panels() * kLanes; }
+    int cols() const { return panels * kLanes; }
+    uint64_t bytes() const {
+      return product.weights->panel_bytes() * panels * product.weights->segments();
+    }
+    double cost() const;
   };
   struct Piece {
     int first_panel, panels, first_row, rows;

@@ -37,8 +37,9 @@ Router::Router(const Config& config, Scratch& scratch)
 
 void Router::route(const Pass& pass, const LayerWeights& layer, const Activations& x) const {
   const Config& config = pass.config;
-  pass.products.run(pass.machine, {&layer.moe.gate, x, logits_, pass.plan.rows});
-  pass.for_each_row([&](int row) {
+  pass.multiply_own(layer.moe.gate, x, logits_);
+  pass.finish();
+  pass.for_own_rows([&](int row) {
     const int32_t* hashed =
         layer.moe.bias == nullptr ? pass.plan.hash_experts_of(layer.number, row) : nullptr;
     route_token(pass.kernels, config, layer.moe.bias, hashed, logits_[row], work_[row],
@@ -46,6 +47,12 @@ void Router::route(const Pass& pass, const LayerWeights& layer, const Activation
     experts_[row][config.experts_per_token] = config.experts;
     weights_[row][config.experts_per_token] = 1;
   });
+  // Every rank has a part of every expert, so it needs every row.
+  const Split cols = Split::everyone(config.hidden_size);
+  pass.move(x, {pass.owners, cols}, {pass.all_rows(), cols});
+  pass.share_rows(experts_, config.experts_per_token + 1);
+  pass.share_rows(weights_, config.experts_per_token + 1);
+  pass.finish();
   sort_by_expert(pass);
   pass.observe("expert choice", layer.number, experts_, config.experts_per_token);
   pass.observe("expert weights", layer.number, weights_, config.experts_per_token);

@@ -2,6 +2,7 @@
 
 // Buffers with a row for each token of a step. All are allocated at start-up.
 
+#include <climits>
 #include <vector>
 
 #include "base/arena.h"
@@ -28,11 +29,18 @@ struct Activations {
 
   int segment_blocks() const { return ceil_div(segment_cols, kBlockCols); }
 
-  // Call it once a segment's values are final.
+  // The blocks that the first `cols` values take.
+  int blocks_in(int cols) const {
+    return cols / segment_cols * segment_blocks() + ceil_div(cols % segment_cols, kBlockCols);
+  }
+
+  // Call these once the values are final. The columns are whole blocks of one segment.
+  void quantize_cols(const Kernels& kernels, int row, int first, int count) const {
+    if (blocks.data != nullptr)
+      kernels.quantize(values[row] + first, count, blocks[row] + blocks_in(first));
+  }
   void quantize(const Kernels& kernels, int row, int segment = 0) const {
-    if (blocks.data == nullptr) return;
-    kernels.quantize(values[row] + segment * segment_cols, segment_cols,
-                     blocks[row] + segment * segment_blocks());
+    quantize_cols(kernels, row, segment * segment_cols, segment_cols);
   }
 
   Activations from(int row, int segment = 0) const {
@@ -48,6 +56,7 @@ struct Capacity {
   int logit_rows = 1;
   int positions = 1;
   int threads = 1;
+  int expert_slots = INT_MAX;  // the fewest that any rank has, unless all hold every expert
 };
 
 // Hands out the buffers, and lists those with rows so that the unused ones can be checked.

@@ -1,5 +1,6 @@
 #include "model/weights.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/error.h"
@@ -27,6 +28,27 @@ std::vector<std::string> layer_prefixes(const Config& config) {
   return prefixes;
 }
 
+void keep_rows(Matrix& matrix, Range rows) {
+  matrix.first_row = rows.begin;
+  matrix.rows = rows.size();
+}
+
+// Every expert is split over all ranks, so that any token's experts load them evenly.
+void trim_expert(const Sharding& sharding, Expert& expert) {
+  keep_rows(expert.gate, sharding.expert_width.of(sharding.place));
+  keep_rows(expert.up, sharding.expert_width.of(sharding.place));
+  keep_rows(expert.down, Sharding::outputs(expert.down.rows).of(sharding.place));
+}
+
+bool has_float_shards(const Checkpoint& checkpoint) {
+  return std::ranges::any_of(checkpoint.tensors(), [](const auto& entry) {
+    const auto& [name, tensor] = entry;
+    const bool floats = tensor.type == DType::kBf16 || tensor.type == DType::kF32;
+    return floats && (name.ends_with("wo_a.weight") ||
+                      (name.ends_with(".weight") && name.find("experts.") != std::string::npos));
+  });
+}
+
 }  // namespace
 
 void Embedding::read(const Kernels& kernels, int32_t token, float* out) const {
@@ -39,16 +61,18 @@ void Embedding::read(const Kernels& kernels, int32_t token, float* out) const {
 }
 
 Weights::Weights(const Checkpoint& checkpoint, Precision weights_precision, bool with_drafter,
-                 Arena& arena)
+                 Arena& arena, const Place& own)
     : config(config_in_use(checkpoint.config(), with_drafter)),
       precision(weights_precision),
-      experts(checkpoint, layer_prefixes(config), precision),
+      sharding(config, own, has_float_shards(checkpoint)),
+      experts(checkpoint, layer_prefixes(config), precision,
+              [this](Expert& expert) { trim_expert(sharding, expert); }),
       checkpoint_(checkpoint),
       arena_(arena) {
   embedding = table("embed.weight");
   for (int number = 0; number < config.layers; ++number) layers.push_back(layer(number));
   head_mix = mix("hc_head", "norm.weight");
-  head = matrix("head");
+  head = own_outputs("head");
   hash_routes = arena.take<int32_t>(size_t{1} * config.hash_layers * config.vocab_size *
                                     config.experts_per_token);
   trunk_matrix_bytes_ = matrix_bytes_;
@@ -69,14 +93,34 @@ uint64_t Weights::bytes_per_token() const {
   return trunk_matrix_bytes_ + experts.slot_bytes() * config.layers * config.experts_per_token;
 }
 
+Matrix Weights::place(const StoredMatrix& stored, Matrix packed, int first_col) {
+  packed.data = arena_.take<std::byte>(packed.bytes());
+  packer_.add(stored, packed, first_col);
+  matrix_bytes_ += packed.bytes();
+  return packed;
+}
+
 Matrix Weights::matrix(const std::string& name, int segment_cols) {
   const StoredMatrix stored = checkpoint_.matrix(name);
   Matrix packed = packed_shape(stored, precision);
   if (segment_cols > 0) packed.segment_cols = std::min(segment_cols, packed.cols);
-  packed.data = arena_.take<std::byte>(packed.bytes());
-  packer_.add(stored, packed);
-  matrix_bytes_ += packed.bytes();
-  return packed;
+  return place(stored, packed);
+}
+
+Matrix Weights::shard(const std::string& name, Range rows) {
+  const StoredMatrix stored = checkpoint_.matrix(name);
+  Matrix packed = packed_shape(stored, precision);
+  keep_rows(packed, rows);
+  return place(stored, packed);
+}
+
+Matrix Weights::own_outputs(const std::string& name) {
+  return shard(name, Sharding::outputs(checkpoint_.matrix(name).rows).of(sharding.place));
+}
+
+Expert Weights::shared_expert(const std::string& prefix) {
+  const Range width = sharding.expert_width.of(sharding.place);
+  return {shard(prefix + "w1", width), shard(prefix + "w3", width), own_outputs(prefix + "w2")};
 }
 
 const float* Weights::floats(const std::string& name) {
@@ -109,14 +153,18 @@ AttentionWeights Weights::attention(const std::string& prefix, int ratio) {
   made.wq_a = matrix(prefix + "wq_a");
   made.wq_b = matrix(prefix + "wq_b");
   made.wkv = matrix(prefix + "wkv", kSeamCols);
-  // A group is a run of whole panels.
-  const Matrix wo_a = matrix(prefix + "wo_a");
-  for (int group = 0; group < config.output_groups; ++group) {
-    Matrix& part = made.wo_a.emplace_back(wo_a);
-    part.rows = config.output_rank;
-    if (wo_a.data != nullptr) part.data += group * part.bytes();
+  const Range groups = sharding.groups.of(sharding.place);
+  const int width = config.output_rank;
+  for (int group = groups.begin; group < groups.end; ++group) {
+    made.wo_a.push_back(shard(prefix + "wo_a", {group * width, (group + 1) * width}));
   }
-  made.wo_b = matrix(prefix + "wo_b", config.output_rank);
+  const StoredMatrix wo_b = checkpoint_.matrix(prefix + "wo_b");
+  for (int group = groups.begin; group < groups.end; group += sharding.subtree_groups) {
+    Matrix subtree = packed_shape(wo_b, precision);
+    subtree.cols = sharding.subtree_groups * width;
+    subtree.segment_cols = width;
+    made.wo_b.push_back(place(wo_b, subtree, group * width));
+  }
   made.q_norm = floats(prefix + "q_norm.weight");
   made.kv_norm = floats(prefix + "kv_norm.weight");
   made.sinks = floats(prefix + "attn_sink");
@@ -131,7 +179,7 @@ AttentionWeights Weights::attention(const std::string& prefix, int ratio) {
 
 LayerWeights Weights::layer(int number) {
   const std::string prefix = layer_prefix(config, number);
-  const std::string shared = prefix + "ffn.shared_experts.";
+
   LayerWeights made;
   made.number = number;
   made.ratio = number < config.layers ? config.compress_ratios[number] : 0;
@@ -140,7 +188,7 @@ LayerWeights Weights::layer(int number) {
   made.moe_mix = mix(prefix + "hc_ffn", prefix + "ffn_norm.weight");
   made.moe.gate = matrix(prefix + "ffn.gate", kSeamCols);
   if (number >= config.hash_layers) made.moe.bias = floats(prefix + "ffn.gate.bias");
-  made.moe.shared = {matrix(shared + "w1"), matrix(shared + "w3"), matrix(shared + "w2")};
+  made.moe.shared = shared_expert(prefix + "ffn.shared_experts.");
   return made;
 }
 
@@ -151,11 +199,12 @@ void Weights::lay_out_drafter() {
   const std::string last = layer_prefix(config, layers.back().number);
   drafter_head_mix = mix(last + "hc_head", last + "norm.weight");
   if (config.drafter == DrafterKind::kMtp) {
-    mtp = {matrix("mtp.0.e_proj"), matrix("mtp.0.h_proj"), floats("mtp.0.enorm.weight"),
+    mtp = {own_outputs("mtp.0.e_proj"), own_outputs("mtp.0.h_proj"), floats("mtp.0.enorm.weight"),
            floats("mtp.0.hnorm.weight")};
   } else {
-    dspark = {matrix("mtp.0.main_proj"), floats("mtp.0.main_norm.weight"),
-              table(last + "markov_head.markov_w1.weight"), matrix(last + "markov_head.markov_w2"),
+    dspark = {own_outputs("mtp.0.main_proj"), floats("mtp.0.main_norm.weight"),
+              table(last + "markov_head.markov_w1.weight"),
+              own_outputs(last + "markov_head.markov_w2"),
               floats(last + "confidence_head.proj.weight")};
   }
 }

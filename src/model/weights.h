@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "checkpoint/expert_store.h"
+#include "model/sharding.h"
 
 namespace lockstep {
 
@@ -44,8 +45,8 @@ struct AttentionWeights {
   Matrix wq_a;
   Matrix wq_b;
   Matrix wkv;
-  std::vector<Matrix> wo_a;  // one for each output group
-  Matrix wo_b;               // with a seam between groups
+  std::vector<Matrix> wo_a;  // one for each of this rank's groups
+  std::vector<Matrix> wo_b;  // one for each of its subtrees, with a seam between groups
   const float* q_norm = nullptr;
   const float* kv_norm = nullptr;
   const float* sinks = nullptr;
@@ -83,21 +84,23 @@ struct DsparkWeights {
   const float* confidence = nullptr;
 };
 
-// Making it lays the weights out in `arena` and reads nothing.
+// One rank's part of them. Making it lays the weights out in `arena` and reads nothing.
 class Weights {
  public:
   // `checkpoint` must outlive it. Without `with_drafter`, config.drafter is kNone.
   Weights(const Checkpoint& checkpoint, Precision weights_precision, bool with_drafter,
-          Arena& arena);
+          Arena& arena, const Place& own = {});
 
   // Reads the weights, and the routed experts too if `expert_slots` holds them all.
   void load(int expert_slots, const Machine& machine, const Progress& progress = {});
 
-  // What the trunk reads for a token, if no expert is shared with another.
+  // What the trunk holds for a token to read, if no expert is shared with another.
   uint64_t bytes_per_token() const;
 
   const Config config;
   const Precision precision;
+  const Sharding sharding;
+
   Embedding embedding;
   std::vector<LayerWeights> layers;
   MixWeights head_mix;
@@ -109,7 +112,11 @@ class Weights {
   ExpertStore experts;
 
  private:
+  Matrix place(const StoredMatrix& stored, Matrix packed, int first_col = 0);
   Matrix matrix(const std::string& name, int segment_cols = 0);
+  Matrix shard(const std::string& name, Range rows);
+  Matrix own_outputs(const std::string& name);
+  Expert shared_expert(const std::string& prefix);
   const float* floats(const std::string& name);
   Embedding table(const std::string& name);
   MixWeights mix(const std::string& stem, const std::string& norm);

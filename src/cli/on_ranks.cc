@@ -1,0 +1,32 @@
+#include "cli/on_ranks.h"
+
+#include "base/error.h"
+#include "checkpoint/locate.h"
+#include "cli/launcher.h"
+#include "lockstep/ranks.h"
+
+namespace lockstep {
+
+int run_on_ranks(ModelArguments& model, const std::vector<std::string>& words,
+                 const std::function<int()>& command) {
+  const int wanted = model.ranks.value_or(1);
+  if (!started_by_launcher(wanted)) {
+    if (wanted == 1) return command();
+    check_ranks(Checkpoint(locate_model(model.quiet_name())).config(), wanted);
+    return launch_ranks(wanted, words);
+  }
+
+  Ranks ranks;
+  if (ranks.rank() > 0) {
+    ranks.follow(model.quiet_name(), model.options);
+    return 0;
+  }
+  attach_to_launcher();
+  if (model.ranks.value_or(ranks.size()) != ranks.size()) {
+    fail("--tp is {}, but the launcher started {} ranks. Make them agree.", wanted, ranks.size());
+  }
+  model.options.ranks = ranks.group();
+  return command();
+}
+
+}  // namespace lockstep
