@@ -27,6 +27,7 @@ set(LOCKSTEP_FOLDERS base kernels checkpoint text cache parallel model engine se
 foreach(folder IN LISTS LOCKSTEP_FOLDERS)
   add_subdirectory(src/${folder})
 endforeach()
+add_subdirectory(examples)
 
 if(LOCKSTEP_BUILD_TESTS)
   enable_testing()
