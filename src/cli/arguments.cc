@@ -190,6 +190,12 @@ void add_reply_flags(Flags& flags, ConversationArguments& conversation,
   flags.toggle("--ignore-eos", others.ignore_eos, "Go on past the end-of-sentence token");
 }
 
+// The engine would refuse it too, but only once the model is loaded.
+void check_lengths(const Sampling& sampling) {
+  if (sampling.min_tokens <= sampling.max_tokens.value_or(INT_MAX)) return;
+  throw CLI::ValidationError("--min-tokens", "it is above --max-tokens. Lower it.");
+}
+
 void add_generate(Flags flags, GenerateArguments& arguments) {
   flags.texts("--prompt", "TEXT...", arguments.prompts, "What to reply to; several form a batch")
       ->required()
@@ -320,6 +326,7 @@ int run_command_line(int argc, const char* const* argv) {
   int status = kUsageStatus;
   const auto command = [&](const char* name, const char* help, auto run, auto& arguments) {
     const auto start = [run, &arguments, &given] {
+      if constexpr (requires { arguments.sampling; }) check_lengths(arguments.sampling.others);
       if constexpr (requires { arguments.model; }) {
         return run_on_ranks(arguments.model, given, [&] { return run(arguments); });
       } else {
