@@ -8,9 +8,11 @@ namespace {
 constexpr double kFadePerStep = 0.98;
 constexpr double kHopedAcceptance = 0.7;  // counts as one observation
 constexpr int64_t kCostLifetime = 512;    // in steps
-// What a draft may add to a plain step's time. An untried depth gets the bound that favours it.
+// What a draft may add to a plain step's time. An untried depth gets the bound that favours it. No
+// draft pays at the upper bound, so a shallower depth is always tried again.
 constexpr double kLeastDraftCost = 0.15;
-constexpr double kMostDraftCost = 0.8;
+constexpr double kMostDraftCost = 1;
+constexpr double kMostRisePerStep = 1.02;
 
 }  // namespace
 
@@ -78,10 +80,15 @@ void DraftPolicy::record(const Step& step, double seconds) {
   }
   // Only a step that verifies as many as it drafts shows what a depth costs.
   if (!only_decodes || verified != step.draft_depth) return;
-  Cost& cost = costs_[step.items.size()][verified];
-  // Disturbances only ever add time.
-  cost.seconds = is_fresh(cost) ? std::min(seconds, 0.75 * cost.seconds + 0.25 * seconds) : seconds;
+  Costs& costs = costs_[step.items.size()];
+  Cost& cost = costs[verified];
+  // Disturbances only ever add time, and a depth that one made look dear would not be tried again.
+  cost.seconds = is_fresh(cost) ? std::min(seconds, kMostRisePerStep * cost.seconds) : seconds;
   cost.step = steps_;
+  // Fewer drafts cannot take longer, so such a time was disturbed.
+  for (int depth = 0; depth < verified; ++depth) {
+    if (costs[depth].seconds >= cost.seconds) costs[depth] = {};
+  }
 }
 
 }  // namespace lockstep
