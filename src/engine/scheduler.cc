@@ -40,6 +40,8 @@ Step Scheduler::schedule(int draft_depth) {
   drop_cancelled();
   if (grow_running()) admit();
   share_rows();
+  // A draft that no step has a row for would be paid for and never verified.
+  draft_depth = std::min(draft_depth, sizing_.max_rows - running());
   for (size_t i = 0; i < running_.size(); ++i) fill_item(*running_[i], items_[i], draft_depth);
   return {std::span(items_).first(running_.size()), draft_depth};
 }

@@ -1,0 +1,240 @@
+#pragma once
+
+// The scheduler, driven by an executor that has no weights.
+
+#include <bit>
+#include <numeric>
+#include <stdexcept>
+
+#include "engine/harness.h"
+
+namespace lockstep::testing {
+
+constexpr uint64_t stir(uint64_t a, uint64_t b) {
+  const uint64_t bits = (std::rotl(a, 23) ^ b) * 0x9E3779B97F4A7C15 + 1;
+  return bits ^ bits >> 29;
+}
+
+// Keeps a word for each position in each kind of page, and reads and writes them where the model
+// does. A log-probability is a hash of every word that its row sees, so a wrong, stale or missing
+// page shows.
+class FakeModel {
+ public:
+  using Tables = PerKind<BlockTableView>;
+
+  FakeModel(const PerKind<int>& pages, int window) : window_(window) {
+    for (const PageKind kind : kPageKinds) words_[kind].resize(pages[kind] * page_tokens(kind));
+  }
+
+  std::span<std::byte> bytes_of(PageKind kind, int32_t page) {
+    return std::as_writable_bytes(
+        std::span(words_[kind]).subspan(page * page_tokens(kind), page_tokens(kind)));
+  }
+
+  uint64_t& at(const Tables& tables, PageKind kind, int position) {
+    const size_t index = position / page_tokens(kind) - tables[kind].first;
+    if (index >= tables[kind].pages.size()) throw std::logic_error("a table lacks a page");
+    return words_[kind].at(tables[kind].pages[index] * page_tokens(kind) +
+                           position % page_tokens(kind));
+  }
+
+  void feed(const Tables& tables, int position, int32_t token) {
+    const uint64_t word = stir(position > 0 ? at(tables, kWindowPages, position - 1) : 0, token);
+    for (const PageKind kind : {kWindowPages, kShortStatePages, kLongStatePages}) {
+      at(tables, kind, position) = word;
+    }
+    const int end = position + 1;
+    if (end % kGroupTokens != 0) return;
+    uint64_t entry = fold(tables, kShortStatePages, end - 2 * kGroupTokens, end, 1);
+    if (end % kPageTokens == 0) entry ^= fold(tables, kLongStatePages, end - kPageTokens, end, 1);
+    at(tables, kHistoryPages, end - kGroupTokens) = entry;
+  }
+
+  // The id follows from the row's window word alone, so that a drafter can work it out.
+  static int32_t successor(uint64_t word) { return static_cast<int32_t>(3 + word % 250); }
+
+  Token token_after(const Tables& tables, int position) {
+    const int end = position + 1;
+    const uint64_t seen =
+        stir(fold(tables, kWindowPages, end - window_, end, 1),
+             fold(tables, kHistoryPages, 0, end / kGroupTokens * kGroupTokens, kGroupTokens));
+    return {successor(at(tables, kWindowPages, position)), static_cast<float>(seen >> 40)};
+  }
+
+  // The reply that a sequence gets with all pages to itself, and no scheduler.
+  static std::vector<Token> plain_reply(Tokens tokens, int count, int window) {
+    const int length = static_cast<int>(tokens.size());
+    Tokens numbers(ceil_div(length + count, kGroupTokens));
+    std::iota(numbers.begin(), numbers.end(), 0);
+    PerKind<int> pages{};
+    for (const PageKind kind : kPageKinds)
+      pages[kind] = ceil_div(length + count, page_tokens(kind));
+    FakeModel model(pages, window);
+    Tables tables;
+    tables.fill({0, numbers});
+    std::vector<Token> reply;
+    for (int position = 0; std::ssize(reply) < count; ++position) {
+      model.feed(tables, position, tokens[position]);
+      if (position + 1 < length) continue;
+      tokens.push_back(reply.emplace_back(model.token_after(tables, position)).id);
+    }
+    return reply;
+  }
+
+ private:
+  uint64_t fold(const Tables& tables, PageKind kind, int first, int end, int step) {
+    uint64_t sum = 0;
+    for (int i = std::max(0, first); i < end; i += step) sum = stir(sum, at(tables, kind, i));
+    return sum;
+  }
+
+  int window_;
+  PerKind<std::vector<uint64_t>> words_;
+};
+
+// A disk in memory, on which entries can go bad.
+class FakeDisk final : public PageStore {
+ public:
+  using Parts = std::span<const std::span<std::byte>>;
+
+  bool contains(const Digest& key, PagePart part) override {
+    return entries_.contains({key, part});
+  }
+
+  bool load(const Digest& key, PagePart part, Parts sections) override {
+    for (const std::span<std::byte> section : sections) std::ranges::fill(section, std::byte{7});
+    if (damage_every > 0 && ++loads_ % damage_every == 0) entries_.erase({key, part});
+    if (!contains(key, part)) return false;
+    const std::byte* next = entries_[{key, part}].data();
+    for (const std::span<std::byte> section : sections) {
+      std::copy_n(std::exchange(next, next + section.size()), section.size(), section.data());
+    }
+    return true;
+  }
+
+  void save(const Digest& key, PagePart part, Parts sections) override {
+    if (contains(key, part)) return;
+    std::vector<std::byte>& bytes = entries_[{key, part}];
+    for (const auto section : sections) bytes.insert(bytes.end(), section.begin(), section.end());
+  }
+
+  int damage_every = 0;  // loads
+
+ private:
+  std::map<std::pair<Digest, PagePart>, std::vector<std::byte>> entries_;
+  int loads_ = 0;
+};
+
+inline Sizing roomy_sizing() {
+  return {.max_model_len = 1 << 15,
+          .max_sequences = 4,
+          .max_rows = 256,
+          .max_depth = 3,
+          .lookahead = 4,
+          .window = 128,
+          .history_pages = 1024,
+          .restore_points = 1024};
+}
+
+class FakeEngine {
+ public:
+  explicit FakeEngine(const Sizing& limits, PageStore* disk = nullptr)
+      : sizing(limits),
+        model_(sizing.pool_pages(), sizing.window),
+        scheduler(sizing, {disk, [this](PageKind kind, int32_t page) {
+                             return model_.bytes_of(kind, page);
+                           }}) {}
+
+  Recorded submit(Tokens prompt, int reply_tokens, bool scored = false) {
+    Sampling sampling = {.max_tokens = reply_tokens};
+    if (scored) sampling.prompt_logprobs = 0;
+    auto made =
+        std::make_shared<RecordedSequence>(std::move(prompt), sampling, 1, sizing.max_model_len);
+    scheduler.add(made);
+    return made;
+  }
+
+  // The step stays valid until the next.
+  Step step() { return step(sizing.max_depth); }
+  Step step(int depth) {
+    const Step made = scheduler.schedule(depth);
+    int rows = 0;
+    for (StepItem& item : made.items) {
+      EXPECT_GT(item.rows, 0);
+      rows += item.rows;
+      for (int i = item.first_position; i < item.first_position + item.rows; ++i) {
+        model_.feed(item.tables, i, item.tokens[i]);
+      }
+    }
+    EXPECT_LE(rows, sizing.max_rows);
+    rows_computed += rows;
+    for (StepItem& item : made.items) score(item);
+    for (StepItem& item : made.items) sample(item);
+    for (StepItem& item : made.items) draft(item, made.draft_depth);
+    if (!made.items.empty()) scheduler.complete(made);
+    scheduler.deliver();
+    scheduler.audit();
+    return made;
+  }
+
+  void finish_all() {
+    while (!scheduler.idle()) step();
+  }
+
+  std::vector<Token> plain_reply(const Sequence& sequence) const {
+    const auto prompt = sequence.known().first(sequence.settings.prompt_length);
+    return FakeModel::plain_reply({prompt.begin(), prompt.end()},
+                                  sequence.max_length - sequence.settings.prompt_length,
+                                  sizing.window);
+  }
+
+  // Runs a request to its end, and checks its reply.
+  Recorded run(Tokens prompt, int reply_tokens) {
+    Recorded made = submit(std::move(prompt), reply_tokens);
+    finish_all();
+    EXPECT_EQ(made->reply, plain_reply(*made));
+    return made;
+  }
+
+  const Sizing sizing;
+  int64_t rows_computed = 0;
+
+ private:
+  void score(StepItem& item) {
+    const int end = std::min(item.first_position + item.rows, item.settings.prompt_length - 1);
+    for (int i = std::max(item.first_position, item.first_scored); i < end; ++i) {
+      item.scored.push_back({item.tokens[i + 1]});
+    }
+  }
+
+  void sample(StepItem& item) {
+    for (int i = 0; item.samples && i <= item.drafts; ++i) {
+      const int32_t id =
+          item.sampled.emplace_back(model_.token_after(item.tables, item.length - 1 + i)).id;
+      if (std::exchange(item.tokens[item.length + i], id) != id) break;
+    }
+  }
+
+  // Three drafts in four are right. Like a real drafter, it writes in the window past the rows.
+  void draft(StepItem& item, int depth) {
+    if (item.sampled.empty()) return;
+    const int length = item.length + static_cast<int>(item.sampled.size());
+    item.next_drafts = std::clamp(item.max_length - length - 1, 0, depth);
+    uint64_t word = model_.at(item.tables, kWindowPages, length - 2);
+    for (int i = length; i < length + item.next_drafts; ++i) {
+      word = stir(word, item.tokens[i - 1]);
+      item.tokens[i] = FakeModel::successor(word) + (random_() % 4 == 0 ? 1 : 0);
+    }
+    for (int i = 0; i < sizing.lookahead; ++i) {
+      model_.at(item.tables, kWindowPages, length - 1 + i) = random_();
+    }
+  }
+
+  FakeModel model_;
+  std::mt19937 random_{1};
+
+ public:
+  Scheduler scheduler;
+};
+
+}  // namespace lockstep::testing

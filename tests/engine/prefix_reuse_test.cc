@@ -1,0 +1,125 @@
+// How much of a prefix is reused. FakeEngine::run() also checks every reply.
+
+#include "engine/fake_engine.h"
+
+namespace lockstep::testing {
+namespace {
+
+// `common` tokens of the prompt have been seen before.
+void expect_reuse(FakeEngine& engine, std::span<const int32_t> seen, int common, int fresh) {
+  static int32_t unseen = 300;
+  const Tokens prompt = joined(seen.first(common), Tokens(fresh, ++unseen));
+  const int cached = engine.run(prompt, 6)->usage.cached_tokens;
+  EXPECT_LE(cached, common);
+  EXPECT_LE(common - cached, kPageTokens) << common << " tokens in common";
+}
+
+TEST(PrefixReuse, Pitfall13ANearMatchRecomputesAtMostAPage) {
+  FakeEngine engine(roomy_sizing());
+  const Recorded turn = engine.run(random_tokens(25000, 1), 300);
+  expect_reuse(engine, turn->known(), 25000, 0);   // regenerate
+  expect_reuse(engine, turn->known(), 24970, 30);  // edit
+  expect_reuse(engine, turn->known(), 12500, 40);  // branch
+  expect_reuse(engine, turn->known(), 25300, 20);  // the next turn, after generated tokens
+}
+
+TEST(PrefixReuse, ReachesWithinAPageAroundEveryBoundaryAndAfterARestart) {
+  for (const int window : {37, 128, 200}) {
+    Sizing sizing = roomy_sizing();
+    sizing.window = window;
+    FakeDisk disk;
+    FakeEngine engine(sizing, &disk);
+    const Recorded turn = engine.run(random_tokens(200, 1), 312);
+    for (const int common : {1, 127, 128, 129, 131, 132, 133, 255, 256, 257, 383, 384, 511, 512}) {
+      for (const int fresh : {0, 1, 130}) {
+        FakeEngine restarted(sizing, &disk);
+        expect_reuse(restarted, turn->known(), common, fresh);
+        expect_reuse(engine, turn->known(), common, fresh);
+      }
+    }
+  }
+}
+
+TEST(PrefixReuse, Pitfall14AnAlteredReplyCostsOnlyThatReply) {
+  FakeEngine engine(roomy_sizing());
+  const Recorded turn = engine.run(random_tokens(3000, 1), 500);
+  Tokens replayed = joined(turn->known(), random_tokens(20, 2));
+  replayed.erase(replayed.begin() + 3000);
+  const Usage usage = engine.run(replayed, 5)->usage;
+  EXPECT_EQ(usage.cached_tokens, 3000 / kPageTokens * kPageTokens);
+  EXPECT_EQ(usage.matched_tokens, usage.cached_tokens);
+}
+
+TEST(PrefixReuse, Pitfall16ConversationsKeepHittingWithFewRestorePoints) {
+  Sizing sizing = roomy_sizing();
+  sizing.restore_points = 12;
+  FakeEngine engine(sizing);
+  std::array<Recorded, 2> last = {engine.run(random_tokens(6000, 1), 50),
+                                  engine.run(random_tokens(7000, 2), 50)};
+  for (int turn = 0; turn < 40; ++turn) {
+    engine.run(random_tokens(700, 100 + turn), 5);
+    Recorded& conversation = last[turn % 2];
+    const int before = conversation->length;
+    conversation = engine.run(joined(conversation->known(), random_tokens(300, turn + 3)), 150);
+    ASSERT_LE(before - conversation->usage.cached_tokens, kPageTokens) << "turn " << turn;
+  }
+}
+
+// The pages after which one long prompt can be resumed. Each probe ends before it computes a row.
+std::vector<int> restore_points_left(int pages, int budget) {
+  Sizing sizing = roomy_sizing();
+  sizing.restore_points = budget;
+  FakeEngine engine(sizing);
+  const Tokens prompt = random_tokens(pages * kPageTokens + 1, 1);
+  engine.run(prompt, 1);
+  std::vector<int> points;
+  for (int page = 1; page <= pages; ++page) {
+    const Recorded probe =
+        engine.submit(joined(std::span(prompt).first(page * kPageTokens), {3}), 1);
+    engine.scheduler.schedule(0);
+    EXPECT_EQ(probe->usage.matched_tokens, page * kPageTokens);
+    if (probe->usage.cached_tokens == page * kPageTokens) points.push_back(page);
+    engine.scheduler.end_running(Finish::kCancelled, "");
+  }
+  return points;
+}
+
+TEST(PrefixReuse, UnderPressureRestorePointsThinOutWithDistanceFromTheEnd) {
+  constexpr int kPages = 200;
+  // The widest gap, in pages, for each budget of restore points.
+  const std::map<int, int> widest = {{200, 1}, {100, 4}, {50, 16}, {25, 32}, {12, 96}};
+  for (const auto& [budget, most] : widest) {
+    SCOPED_TRACE(budget);
+    const std::vector<int> points = restore_points_left(kPages, budget);
+    ASSERT_EQ(points.size(), budget);
+    EXPECT_EQ(points.back(), kPages) << "the end of a turn is kept";
+    int before = 0;
+    for (const int page : points) {
+      EXPECT_LE(page - std::exchange(before, page), std::clamp(kPages - page, 1, most)) << page;
+    }
+  }
+}
+
+TEST(PrefixReuse, EvictionShortensTheOldestPrefixFromItsEnd) {
+  Sizing sizing = roomy_sizing();
+  sizing.history_pages = 10;
+  sizing.max_model_len = 10 * kPageTokens;
+  FakeEngine engine(sizing);
+  const Tokens old = random_tokens(6 * kPageTokens + 1, 1);
+  engine.run(old, 1);
+  engine.run(random_tokens(5 * kPageTokens + 1, 2), 1);
+  EXPECT_EQ(engine.run(old, 1)->usage.cached_tokens, 4 * kPageTokens);
+}
+
+TEST(PrefixReuse, DamagedEntriesAreComputedAgain) {
+  const Tokens prompt = random_tokens(5 * kPageTokens + 1, 1);
+  for (int every = 1; every <= 6; ++every) {
+    FakeDisk disk;
+    FakeEngine(roomy_sizing(), &disk).run(prompt, 5);
+    disk.damage_every = every;
+    EXPECT_EQ(FakeEngine(roomy_sizing(), &disk).run(prompt, 5)->usage.cached_tokens > 0, every > 1);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::testing

@@ -1,0 +1,154 @@
+#include "engine/fake_engine.h"
+
+namespace lockstep::testing {
+namespace {
+
+// A choice of a request that has several.
+class Sibling final : public Sequence {
+ public:
+  explicit Sibling(std::shared_ptr<const Sampling> request)
+      : Sequence({5, 6}, std::move(request), 0, 1, 1000) {}
+
+  bool cancelled() const override { return false; }
+  Finish add(const Token& /*token*/) override { return Finish::kNone; }
+  void add_prompt_score(const Token& /*token*/) override {}
+  void deliver() override {}
+};
+
+TEST(Scheduler, StartsRequestsInOrderOfArrival) {
+  FakeEngine engine(roomy_sizing());
+  std::vector<Recorded> all;
+  for (int i = 0; i < 11; ++i) all.push_back(engine.submit(random_tokens(9, i), 20 - i));
+  engine.step();
+  EXPECT_EQ(engine.scheduler.statistics().running, 4);
+  EXPECT_EQ(engine.scheduler.statistics().waiting, 7);
+  while (!engine.scheduler.idle()) {
+    EXPECT_TRUE(std::ranges::is_partitioned(all, [](const auto& each) { return each->started; }));
+    EXPECT_LE(engine.step().items.size(), 4);
+  }
+  for (const Recorded& each : all) EXPECT_EQ(each->reply, engine.plain_reply(*each));
+}
+
+TEST(Scheduler, ManyChoicesDoNotKeepOutALaterRequest) {
+  FakeEngine engine(roomy_sizing());
+  const auto request = std::make_shared<Sampling>(Sampling{.max_tokens = 5});
+  for (int i = 0; i < 100; ++i) engine.scheduler.add(std::make_shared<Sibling>(request));
+  engine.step();
+  const Recorded late = engine.submit({7}, 5);
+  while (!late->started) engine.step();
+  EXPECT_LE(engine.scheduler.statistics().finished_choices, 4);
+}
+
+TEST(Scheduler, PrefillsShareAStepEqually) {
+  FakeEngine engine(roomy_sizing());
+  for (const int length : {5000, 6000, 16}) engine.submit(random_tokens(length, length), 1);
+  const Step step = engine.step();
+  ASSERT_EQ(step.items.size(), 3);
+  EXPECT_EQ(step.items[0].rows, 120);
+  EXPECT_EQ(step.items[1].rows, 120);
+  EXPECT_EQ(step.items[2].rows, 16);
+}
+
+TEST(Scheduler, ALongPrefillDoesNotStarveAReply) {
+  FakeEngine engine(roomy_sizing());
+  const Recorded reply = engine.submit({7}, 2000);
+  engine.step();
+  const Recorded prefill = engine.submit(random_tokens(9000, 1), 1);
+  while (prefill->finish == Finish::kNone) {
+    const size_t before = reply->reply.size();
+    const Step step = engine.step();
+    ASSERT_GT(reply->reply.size(), before);
+    EXPECT_LE(step.items[1].rows, engine.sizing.max_rows / 4 + 1);
+  }
+}
+
+TEST(Scheduler, AsksForNoDraftsThatNoStepHasRowsFor) {
+  Sizing sizing = roomy_sizing();
+  sizing.max_rows = 4;
+  FakeEngine engine(sizing);
+  for (const int expected : {3, 2, 1, 0}) {
+    engine.submit({7}, 100);
+    EXPECT_EQ(engine.step().draft_depth, expected);
+  }
+}
+
+Sizing pool_of(int pages) {
+  Sizing sizing = roomy_sizing();
+  sizing.history_pages = pages;
+  sizing.max_model_len = pages * kPageTokens;
+  return sizing;
+}
+
+TEST(Scheduler, TheYoungestGivesWayAndIsComputedAgain) {
+  for (const bool caching : {false, true}) {
+    Sizing sizing = pool_of(4);
+    sizing.prefix_caching = caching;
+    FakeEngine engine(sizing);
+    std::vector<Recorded> all;
+    for (int i = 0; i < 3; ++i) all.push_back(engine.submit(random_tokens(100, i), 400));
+    for (int before = 0; all[0]->finish == Finish::kNone; engine.step()) {
+      ASSERT_GE(all[0]->computed, std::exchange(before, all[0]->computed));
+    }
+    engine.finish_all();
+    EXPECT_GE(engine.scheduler.statistics().preemptions, 2);
+    EXPECT_EQ(engine.scheduler.statistics().prompt_tokens, 300);
+    for (const Recorded& each : all) EXPECT_EQ(each->reply, engine.plain_reply(*each));
+  }
+}
+
+TEST(Scheduler, Pitfall27ALargeRequestWaitsForMemoryAndIsNotPassed) {
+  FakeEngine engine(pool_of(4));
+  const Recorded first = engine.submit(random_tokens(10, 1), 30);
+  const Recorded large = engine.submit(random_tokens(500, 2), 5);
+  const Recorded small = engine.submit(random_tokens(10, 3), 5);
+  while (first->finish == Finish::kNone) {
+    EXPECT_FALSE(large->started || small->started);
+    engine.step();
+  }
+  engine.finish_all();
+  EXPECT_EQ(large->reply, engine.plain_reply(*large));
+  EXPECT_EQ(engine.scheduler.statistics().cache_usage, 0);
+}
+
+TEST(Scheduler, Pitfall25CancelledWorkStopsAtOnceAndTheRetryResumes) {
+  Sizing sizing = roomy_sizing();
+  sizing.max_sequences = 1;
+  sizing.max_rows = 100;
+  FakeEngine engine(sizing);
+  const Tokens prompt = random_tokens(5000, 1);
+  const Recorded running = engine.submit(prompt, 5);
+  const Recorded queued = engine.submit(random_tokens(5000, 2), 5);
+  while (running->computed < 3000) engine.step();
+  running->cancel = queued->cancel = true;
+  EXPECT_TRUE(engine.step().items.empty());
+  EXPECT_EQ(running->finish, Finish::kCancelled);
+  EXPECT_EQ(queued->finish, Finish::kCancelled);
+  EXPECT_EQ(engine.rows_computed, 3000);
+  EXPECT_EQ(engine.run(prompt, 5)->usage.cached_tokens, 3000 / kPageTokens * kPageTokens);
+}
+
+TEST(Scheduler, RequestsThatArriveTogetherComputeTheirPrefixOnce) {
+  FakeEngine engine(roomy_sizing());
+  const Tokens prefix = random_tokens(10 * kPageTokens, 1);
+  std::vector<Recorded> all;
+  for (int i = 2; i < 9; ++i) all.push_back(engine.submit(joined(prefix, random_tokens(9, i)), 1));
+  const Recorded stranger = engine.submit(random_tokens(9, 9), 1);
+  engine.step();
+  EXPECT_EQ(stranger->finish, Finish::kLength);
+  engine.finish_all();
+  EXPECT_EQ(engine.rows_computed, prefix.size() + 8 * 9);
+  for (const Recorded& each : all) EXPECT_EQ(each->reply, engine.plain_reply(*each));
+}
+
+TEST(Scheduler, AFailedRowEndsOnlyItsOwnSequence) {
+  FakeEngine engine(roomy_sizing());
+  const Recorded failing = engine.submit(random_tokens(200, 1), 5);
+  const Step step = engine.scheduler.schedule(0);
+  step.items[0].failed = true;
+  engine.scheduler.complete(step);
+  EXPECT_EQ(failing->finish, Finish::kError);
+  EXPECT_EQ(engine.run(random_tokens(200, 1), 5)->usage.cached_tokens, 0);
+}
+
+}  // namespace
+}  // namespace lockstep::testing
