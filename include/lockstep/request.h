@@ -48,7 +48,8 @@ struct Request {
   std::optional<Conversation> conversation{};
   Sampling sampling{};
 
-  // Called on the engine's thread whenever the stream has gained output. It must not block.
+  // Called on the engine's thread whenever the stream has gained output. It must not block. If it
+  // throws, the request is cancelled.
   std::function<void()> on_output{};
 };
 

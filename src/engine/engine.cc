@@ -41,6 +41,12 @@ class Engine::Implementation {
     if (!fault_.empty()) throw Error(fault_);
     const Statistics now = count();
     const int limit = model_.options.max_queued;
+    if (std::ssize(prepared.choices) > limit) {
+      throw RequestError(
+          RequestError::Kind::kInvalid, "n",
+          fmt::format("n is {}, but the queue holds {} choices. Lower n, or raise --max-queued.",
+                      prepared.choices.size(), limit));
+    }
     if (now.running + now.waiting + std::ssize(prepared.choices) > limit) {
       throw RequestError(
           RequestError::Kind::kQueueFull, "",

@@ -23,7 +23,12 @@ void Stream::State::push(Output output) {
     outputs.push_back(std::move(output));
   }
   changed.notify_all();
-  if (on_output) on_output();
+  try {
+    if (on_output) on_output();
+  } catch (...) {
+    // The caller's fault must not stop the engine's thread, which serves everyone.
+    cancelled = true;
+  }
 }
 
 Stream::Stream(std::shared_ptr<State> state) : state_(std::move(state)) {}
