@@ -107,7 +107,7 @@ def read_events(response):
 class Server:
     """`lockstep serve` on a free port of the loopback address."""
 
-    def __init__(self, *flags, model=DEMO, environment=None):
+    def __init__(self, *flags, model=DEMO, environment=None, wait=True):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
         command = [BINARY, "serve", model, "--port", "0", "--threads", "1", *flags]
@@ -118,7 +118,8 @@ class Server:
             )
         try:
             self.port = int(self.wait_for_log(r"Listening on http://127\.0\.0\.1:(\d+)")[1])
-            self.wait_for_log("Ready")
+            if wait:
+                self.wait_for_log("Ready")
         except BaseException:
             self.__exit__()
             raise

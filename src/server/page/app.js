@@ -5,6 +5,7 @@ const message = byId("message");
 const scroller = byId("scroller");
 const settings = byId("settings");
 const settingsDialog = byId("settings-dialog");
+const touchScreen = matchMedia("(pointer: coarse)");
 
 // Storage may be full or forbidden. The page then works all the same, and forgets on reload.
 function load(storage, name) {
@@ -37,7 +38,7 @@ async function connect() {
   let status;
   try {
     model = await fetchModel(offeredKey);
-    status = `${model.id} · ${formatted(model.max_model_len)} tokens of context`;
+    status = model.id;
     byId("key-form").hidden = true;
   } catch (error) {
     model = null;
@@ -94,11 +95,16 @@ function showError(text) {
 }
 
 function updateControls() {
-  if (!running && document.activeElement === byId("stop")) message.focus();
+  if (!running && document.activeElement === byId("stop")) focusMessage();
   byId("welcome").hidden = turns.length > 0;
   byId("send").disabled = !model || !message.value.trim();
   byId("send").hidden = Boolean(running);
   byId("stop").hidden = !running;
+}
+
+// On a touch screen the keyboard would cover the reply.
+function focusMessage() {
+  if (!touchScreen.matches) message.focus();
 }
 
 function setDraft(text) {
@@ -193,7 +199,7 @@ function stopReply() {
 function regenerate() {
   if (!readyToAsk()) return;
   ask(removeLastTurn().question);
-  byId("stop").focus();
+  focusMessage();
 }
 
 function newChat() {
@@ -202,7 +208,7 @@ function newChat() {
   byId("turns").replaceChildren();
   showError("");
   updateControls();
-  message.focus();
+  focusMessage();
 }
 
 // Controls
@@ -213,7 +219,7 @@ byId("composer").onsubmit = (event) => {
   if (!question.trim() || !readyToAsk()) return;
   setDraft("");
   ask(question);
-  message.focus();
+  focusMessage();
 };
 
 // Enter and Esc belong to an input method while it composes. Safari ends the composition first, and
@@ -223,7 +229,7 @@ const isComposing = (event) => event.isComposing || event.keyCode === 229;
 message.oninput = draftChanged;
 message.onkeydown = (event) => {
   // A touch keyboard has no other way to start a new line.
-  if (matchMedia("(pointer: coarse)").matches) return;
+  if (touchScreen.matches) return;
   if (event.key !== "Enter" || event.shiftKey || isComposing(event)) return;
   event.preventDefault();
   byId("composer").requestSubmit();
@@ -237,7 +243,7 @@ for (const example of byId("examples").children) {
   example.onclick = () => {
     if (readyToAsk()) ask(example.textContent);
     else if (!message.value) setDraft(example.textContent);
-    message.focus();
+    focusMessage();
   };
 }
 
@@ -245,7 +251,7 @@ byId("key-form").onsubmit = (event) => {
   event.preventDefault();
   key = byId("key").value.trim();
   showError("");
-  message.focus();
+  focusMessage();
   connect();
 };
 
