@@ -40,6 +40,17 @@ TEST(PrefixReuse, ReachesWithinAPageAroundEveryBoundaryAndAfterARestart) {
   }
 }
 
+TEST(PrefixReuse, TheSamePageAfterAnotherPrefixIsNotShared) {
+  FakeEngine engine(roomy_sizing());
+  const Tokens rest = random_tokens(kPageTokens + 1, 3);
+  for (const int cached : {0, 2 * kPageTokens}) {
+    for (const uint32_t seed : {1, 2}) {
+      const Tokens prompt = joined(random_tokens(kPageTokens, seed), rest);
+      EXPECT_EQ(engine.run(prompt, 5)->usage.cached_tokens, cached);
+    }
+  }
+}
+
 TEST(PrefixReuse, Pitfall14AnAlteredReplyCostsOnlyThatReply) {
   FakeEngine engine(roomy_sizing());
   const Recorded turn = engine.run(random_tokens(3000, 1), 500);

@@ -1,0 +1,82 @@
+// Pages on disk outlive a release, and only kArithmeticVersion tells that they are out of date.
+
+#include "cache/disk_cache.h"
+#include "engine/harness.h"
+
+namespace lockstep::testing {
+namespace {
+
+struct Fingerprint {
+  uint64_t logits = 0;  // of the trunk and the drafter
+  uint64_t pages = 0;
+};
+
+// When a bit changes on purpose, raise kArithmeticVersion and record all of these again.
+constexpr uint32_t kRecordedVersion = 1;
+// By drafter, then by precision.
+constexpr Fingerprint kRecordedPrints[2][3] = {
+    {{0x93c959cf54d0092b, 0x1e6a3a56dafca264},
+     {0x61f4c18aa14a9776, 0xaf04ead1d1571a04},
+     {0x8d62d4059f59af18, 0x045ba55b2899b3a9}},
+    {{0xbde58011e5a44c2e, 0xc3747b609a9af641},
+     {0x19b826a07908b154, 0x4c4a580c60db4eaf},
+     {0x27ef5f5068017fdd, 0x8f977736baa92ede}},
+};
+
+// Reads the first page of `tokens` back from the folder, as a later process would.
+uint64_t stored_page_checksum(const LoadedModel& model, const std::filesystem::path& folder,
+                              const Tokens& tokens) {
+  PrefixCache::Hold hold;
+  PrefixCache::add_keys(hold, tokens);
+  const PerKind<size_t> sizes = CacheLayout(model.config(), model.options.precision).page_bytes;
+  std::vector<std::byte> history(sizes[kHistoryPages]);
+  std::vector<std::byte> window(sizes[kWindowPages]);
+  std::vector<std::byte> state(sizes[kShortStatePages]);
+  using Parts = std::vector<std::span<std::byte>>;
+  DiskCache disk(folder, model.options.cache_dir_size, model.cache_identity(folder));
+  EXPECT_TRUE(disk.load(hold.keys[0], PagePart::kHistory, Parts{history}));
+  EXPECT_TRUE(disk.load(hold.keys[0], PagePart::kRestorePoint, Parts{window, state}));
+  return checksum(history, checksum(window, checksum(state)));
+}
+
+Fingerprint fingerprint_of(const Synthetic& files, Precision precision) {
+  TestModel model(files.folder(), small_options(precision));
+  const TempDir folder;
+  const Tokens prompt = random_tokens(133, 1);
+  Fingerprint print;
+  const auto add = [&](std::span<const std::byte> bytes) {
+    print.logits = checksum(bytes, print.logits);
+  };
+  {
+    const auto core = model.core({.depth = 2, .caching = true, .cache_dir = folder.path()});
+    core->executor().set_tracer([&](const RowTrace& row) {
+      if (row.operation.ends_with("logits")) add(row.bytes);
+    });
+    const Recorded sequence = model.sequence(prompt, hot_sampling(8, 1));
+    sequence->send_logits_to(
+        [&](int /*position*/, std::span<const float> logits) { add(std::as_bytes(logits)); });
+    core->add(sequence);
+    core->run_until_idle();
+  }
+  print.pages = stored_page_checksum(model.loaded, folder.path(), prompt);
+  return print;
+}
+
+TEST(ArithmeticVersion, ChangesWheneverABitDoes) {
+  EXPECT_EQ(kArithmeticVersion, kRecordedVersion) << "record the new version's checksums here";
+  const Config configs[] = {synth_preset("tiny"), ragged_config(DrafterKind::kDspark)};
+  for (size_t i = 0; i < std::size(configs); ++i) {
+    const Synthetic files(configs[i]);
+    for (const Precision precision : kAllPrecisions) {
+      const Fingerprint found = fingerprint_of(files, precision);
+      const Fingerprint& recorded = kRecordedPrints[i][static_cast<int>(precision)];
+      EXPECT_TRUE(found.logits == recorded.logits && found.pages == recorded.pages) << fmt::format(
+          "model {} in {} now gives {{{:#018x}, {:#018x}}}. If that is meant, raise "
+          "kArithmeticVersion.",
+          i, name_of(precision), found.logits, found.pages);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::testing
