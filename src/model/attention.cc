@@ -44,6 +44,8 @@ Rows<float> Attention::run(const Pass& pass, const LayerWeights& layer,
   const bool indexed = layer.ratio == kShortRatio;
   project_and_store(pass, layer, x);
   pass.observe("window row", layer.number, kv_, config.head_dim);
+  if (layer.ratio > 0) compressor_.observe(pass, layer);
+  if (indexed) indexer_.compressor().observe(pass, layer);
 
   const Range rows = pass.own_rows();
   const Range heads = own_heads(pass);

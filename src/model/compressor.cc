@@ -77,4 +77,9 @@ void Compressor::store_entry(const Pass& pass, const LayerWeights& layer, int ro
   }
 }
 
+void Compressor::observe(const Pass& pass, const LayerWeights& layer) const {
+  pass.observe(target_ == Target::kEntries ? "compressor" : "indexer's compressor", layer.number,
+               projected_, width_);
+}
+
 }  // namespace lockstep

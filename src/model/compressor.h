@@ -21,6 +21,9 @@ class Compressor {
   // Does nothing unless the row completes an entry.
   void store_entry(const Pass& pass, const LayerWeights& layer, int row) const;
 
+  // After the stages: a row shows the entry that it completed, or else its own values.
+  void observe(const Pass& pass, const LayerWeights& layer) const;
+
  private:
   const CompressorWeights& weights_of(const LayerWeights& layer) const;
   const CacheLayout::Field& state_of(const Pass& pass, const LayerWeights& layer) const;
