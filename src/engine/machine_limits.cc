@@ -11,7 +11,8 @@
 namespace lockstep {
 namespace {
 
-constexpr size_t kPieceBytes = 2 * kMiB;
+// Not a power of two, or its streams would fight over the same cache sets and memory banks.
+constexpr size_t kPieceBytes = 2 * kMiB + 17 * kKiB;
 constexpr size_t kLeastPieces = kGiB / kPieceBytes;
 constexpr size_t kMostPieces = 4 * kLeastPieces;
 

@@ -14,7 +14,7 @@ struct Kernels {
   Isa isa;
 
   // Writes ceil(cols / 128) blocks in the source's format, or in kInt8 from kFp8.
-  // Returns false if an FP8 value is not a number.
+  // Returns false if a value is not finite.
   bool (*pack_panel)(const StoredPanel& source, WeightFormat format, std::byte* out);
   // Rounds to int8 with a scale for each 128 values. n is a multiple of 32.
   void (*quantize)(const float* x, int n, QuantizedBlock* out);

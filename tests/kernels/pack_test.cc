@@ -84,6 +84,16 @@ TEST(Pack, RecodesFp8ToTheNearestInt8) {
   }
 }
 
+TEST(Pack, RefusesFloatsThatAreNotFinite) {
+  for (const WeightFormat format : {WeightFormat::kBf16, WeightFormat::kF32}) {
+    for (const uint32_t bits : {0x7F7F0000U, 0x7F800000U, 0xFF800000U, 0xFFC10000U}) {
+      PlainMatrix matrix(format, 3, 160);
+      matrix.codes.back() = format == WeightFormat::kBf16 ? bits >> 16 : bits;
+      CheckpointPanel(matrix).pack(format, std::isfinite(std::bit_cast<float>(bits)));
+    }
+  }
+}
+
 TEST(Pack, RefusesBothFp8NansAnywhere) {
   for (const uint32_t nan : {0x7F, 0xFF}) {
     for (const int place : {0, 15, 16, 159, 160, 3 * 160 - 1}) {

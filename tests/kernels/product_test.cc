@@ -177,6 +177,22 @@ TEST_P(Multiply, TakesScalesManyOctavesApartAndZeroBlocks) {
   operands.expect_plain_product(operands.roundings());
 }
 
+// With many tokens, an instruction set may widen a block whose scales lie close together to int8.
+TEST(MultiplyQuantized, WidenedFp4BlocksGiveThePortableBits) {
+  constexpr int kTokens = 19;
+  Draws draws(6);
+  for (const int least : {-126, -125, -7, 69, 70, 71}) {
+    for (int spread = 0; spread <= 4; ++spread) {
+      PlainMatrix matrix = random_matrix(WeightFormat::kFp4, 80, 256, draws);
+      for (float& scale : matrix.scales) scale = std::ldexp(1.0F, least + draws.between(0, spread));
+      const Operands operands(matrix, draws.row(kTokens * 256), true);
+      on_every_isa(kTokens * operands.width(), [&](const Kernels& kernels, float* out) {
+        operands.multiply(kernels, kTokens, out);
+      });
+    }
+  }
+}
+
 TEST(MultiplyFloat, DecodesEveryCodeExactly) {
   FloatRow identity(kBlockCols * kBlockCols);
   for (int i = 0; i < kBlockCols; ++i) identity[i * kBlockCols + i] = 1;

@@ -6,7 +6,7 @@ namespace lockstep::avx512 {
 
 inline constexpr Isa kIsa = Isa::kAvx512;
 inline constexpr TileShape kInt8Tile = {4, 6};
-inline constexpr TileShape kFp4Tile = {4, 6};
+inline constexpr TileShape kFp4Tile = {4, 4};
 inline constexpr TileShape kFloatTile = {4, 6};
 inline constexpr int kAttentionVectors = 4;
 inline constexpr int kIndexHeadTile = 8;
@@ -114,5 +114,14 @@ LOCKSTEP_INLINE Words dot_fp4(Words sums, Fp4Weights weights, const int8_t* x) {
   return dot_int8(sums, weights, x);
 }
 LOCKSTEP_INLINE Words finish_fp4(Words sums) { return sums; }
+
+// Here, with this many tokens, an FP4 block is worth widening to int8 first.
+#define LOCKSTEP_WIDEN_FP4_FROM 16
+
+// Twice each decoded weight, times 2^shift, plus 128. A shift is at most 3.
+LOCKSTEP_INLINE Words widen_fp4_weights(Fp4Weights weights, Words shifts) {
+  const Words bias = {_mm512_sllv_epi32(splat_word(kFp4Bias * 0x01010101).all, shifts.all)};
+  return Words{_mm512_sllv_epi32(weights.all, shifts.all)} + (splat_word(0x80808080) - bias);
+}
 
 }  // namespace lockstep::avx512

@@ -30,12 +30,19 @@ LOCKSTEP_INLINE Words interleave_nibbles(Words word) {
   return word ^ nibbles ^ (nibbles << 4);
 }
 
-inline bool holds_fp8_nan(const std::byte* codes, int cols) {
+// FP4 has no such code.
+inline bool all_finite(const std::byte* values, WeightFormat format, int cols) {
   uint32_t found = 0;
-  for (int col = 0; col < cols; col += kLanes) {
-    found |= greater_mask(load_bytes(codes + col) & splat_word(0x7F), splat_word(0x7E));
+  for (int col = 0; col < cols && format != WeightFormat::kFp4; col += kLanes) {
+    if (format == WeightFormat::kFp8) {
+      found |= greater_mask(load_bytes(values + col) & splat_word(0x7F), splat_word(0x7E));
+    } else {
+      const Words bits = format == WeightFormat::kBf16 ? load_halves(values + 2 * col) << 16
+                                                       : load_words(values + 4 * col);
+      found |= greater_mask(bits & splat_word(~kSignBit), splat_word(0x7F7FFFFF));
+    }
   }
-  return found != 0;
+  return found == 0;
 }
 
 template <WeightFormat kFormat>
@@ -88,8 +95,9 @@ void pack_blocks(const StoredPanel& source, std::byte* out) {
 }
 
 inline bool pack_panel(const StoredPanel& source, WeightFormat format, std::byte* out) {
-  for (int row = 0; source.format == WeightFormat::kFp8 && row < source.rows; ++row) {
-    if (holds_fp8_nan(source.values + row * source.row_stride, source.cols)) return false;
+  for (int row = 0; row < source.rows; ++row) {
+    if (!all_finite(source.values + row * source.row_stride, source.format, source.cols))
+      return false;
   }
   using enum WeightFormat;
   constexpr std::array kPackers = {pack_blocks<kInt8>, pack_blocks<kFp4>, pack_blocks<kFp8>,

@@ -4,6 +4,9 @@
 // token passes over it, and the next block arrives meanwhile.
 
 #include "kernels/generic/product_tiles.h"
+#ifdef LOCKSTEP_WIDEN_FP4_FROM
+#include "kernels/generic/widen.h"
+#endif
 
 namespace lockstep::LOCKSTEP_ISA {
 
@@ -14,36 +17,81 @@ constexpr auto tiles_by_rows(std::integer_sequence<int, T...> /*rows*/) {
   return std::array{&Product::template run<P, T + 1>...};
 }
 
+// Takes all rows over one block, in tiles of nearly equal height.
+template <typename Product, int P>
+class BlockSweep {
+ public:
+  explicit BlockSweep(int rows)
+      : tiles_(ceil_div(rows, kRows)),
+        fewest_(rows / tiles_),
+        longer_(rows % tiles_),
+        ahead_step_(ceil_div(kLineBytes, tiles_)) {}
+
+  void run(Tile<typename Product::Input> tile) const {
+    static constexpr auto kTiles =
+        tiles_by_rows<Product, P>(std::make_integer_sequence<int, kRows>());
+    tile.ahead_step = ahead_step_;
+    for (int index = 0; index < tiles_; ++index) {
+      const int count = fewest_ + (index < longer_ ? 1 : 0);
+      kTiles[count - 1](tile);
+      tile.inputs += count;
+      tile.totals += count * P;
+      tile.ahead += block_lines(Product::kFormat) * ahead_step_;
+    }
+  }
+
+ private:
+  static constexpr int kRows = Product::kShape.rows;
+
+  int tiles_;
+  int fewest_;
+  int longer_;
+  int ahead_step_;
+};
+
+// Sweeps an FP4 block as int8, if that is sooner and gives the same bits.
+template <typename Product, int P>
+bool sweep_widened([[maybe_unused]] Tile<typename Product::Input> tile, [[maybe_unused]] int rows) {
+#ifdef LOCKSTEP_WIDEN_FP4_FROM
+  if constexpr (std::is_same_v<Product, Fp4Product>) {
+    if (rows < LOCKSTEP_WIDEN_FP4_FROM) return false;
+    constexpr size_t kWideBytes = block_bytes(WeightFormat::kInt8);
+    alignas(kLineBytes) std::byte widened[P * kWideBytes];
+    for (int p = 0; p < P; ++p) {
+      const std::byte* block = tile.weights + p * tile.panel_stride;
+      for (size_t offset = 0; offset < block_bytes(WeightFormat::kFp4); offset += kLineBytes) {
+        prefetch(block, tile.ahead + offset);
+      }
+      if (!widen_fp4_block(block, widened + p * kWideBytes)) return false;
+    }
+    tile.weights = widened;
+    tile.panel_stride = kWideBytes;
+    tile.ahead = 0;
+    BlockSweep<Int8Product, P>(rows).run(tile);
+    return true;
+  }
+#endif
+  return false;
+}
+
 template <typename Product, int P>
 void multiply_pass(const PanelRange& weights, int panel,
                    const typename Product::Input* const* inputs, float* const* outputs, int rows) {
-  constexpr int kRows = Product::kShape.rows;
-  static constexpr auto kTiles =
-      tiles_by_rows<Product, P>(std::make_integer_sequence<int, kRows>());
   constexpr size_t kBlockBytes = block_bytes(Product::kFormat);
-
   Floats totals[kRowsPerPass * P];
   for (int i = 0; i < rows * P; ++i) totals[i] = zeros();
-  const int tiles = ceil_div(rows, kRows);
-  const int fewest = rows / tiles;
-  const int longer = rows % tiles;
+  const BlockSweep<Product, P> sweep(rows);
   Tile<typename Product::Input> tile{};
   tile.panel_stride = weights.panel_stride;
-  tile.ahead_step = ceil_div(kLineBytes, tiles);
+  tile.inputs = inputs;
+  tile.totals = totals;
   for (; tile.block * kBlockCols < weights.cols; ++tile.block) {
     tile.weights = weights.data + panel * weights.panel_stride + tile.block * kBlockBytes;
     tile.cols = std::min(kBlockCols, weights.cols - tile.block * kBlockCols);
     // After a panel's last block comes the first block of the panel P further on.
     const bool last = (tile.block + 1) * kBlockCols >= weights.cols;
     tile.ahead = last ? P * weights.panel_stride - tile.block * kBlockBytes : kBlockBytes;
-    for (int index = 0, row = 0; index < tiles; ++index) {
-      const int count = fewest + (index < longer ? 1 : 0);
-      tile.inputs = inputs + row;
-      tile.totals = totals + row * P;
-      kTiles[count - 1](tile);
-      tile.ahead += block_lines(Product::kFormat) * tile.ahead_step;
-      row += count;
-    }
+    if (!sweep_widened<Product, P>(tile, rows)) sweep.run(tile);
   }
   for (int row = 0; row < rows; ++row) {
     for (int p = 0; p < P; ++p) store(outputs[row] + (panel + p) * kLanes, totals[row * P + p]);
@@ -54,11 +102,13 @@ template <typename Product>
 void multiply(const PanelRange& weights, const typename Product::Input* const* inputs,
               float* const* outputs, int rows) {
   constexpr int kPanels = Product::kShape.panels;
+  if (rows == 0) return;
+  const int step = round_up(ceil_div(rows, ceil_div(rows, kRowsPerPass)), Product::kShape.rows);
   for (int panel = 0; panel < weights.panels;) {
     const bool wide = panel + kPanels <= weights.panels;
     const auto pass = wide ? multiply_pass<Product, kPanels> : multiply_pass<Product, 1>;
-    for (int row = 0; row < rows; row += kRowsPerPass) {
-      pass(weights, panel, inputs + row, outputs + row, std::min(kRowsPerPass, rows - row));
+    for (int row = 0; row < rows; row += step) {
+      pass(weights, panel, inputs + row, outputs + row, std::min(step, rows - row));
     }
     panel += wide ? kPanels : 1;
   }
