@@ -254,6 +254,10 @@ inline Output answer(Engine& engine, Request request) {
 
 namespace lockstep {
 
+inline void PrintTo(DrafterKind drafter, std::ostream* out) {
+  *out << std::array{"none", "MTP", "DSpark"}[static_cast<int>(drafter)];
+}
+
 inline void PrintTo(const Token& token, std::ostream* out) {
   *out << fmt::format("{} ({:a})", token.id, token.logprob);
 }

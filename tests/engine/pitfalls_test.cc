@@ -261,8 +261,7 @@ TEST_P(Pitfalls, Pitfall12AnEntryWithoutDrafterStateIsComputedAgain) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Drafter, Pitfalls,
-                         ::testing::Values(DrafterKind::kMtp, DrafterKind::kDspark),
-                         [](const auto& each) { return each.index == 0 ? "Mtp" : "Dspark"; });
+                         ::testing::Values(DrafterKind::kMtp, DrafterKind::kDspark));
 
 }  // namespace
 }  // namespace lockstep::testing
