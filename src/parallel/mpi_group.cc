@@ -15,23 +15,25 @@ namespace {
 
 constexpr int kDataTag = 0;
 
-// A wait spins at first, since within a step a peer is rarely far behind.
+// A wait spins at first, and sleeps in ever longer naps after that. Within a step it spins for
+// long, since a sleeping rank does not move its messages either.
 class Backoff {
  public:
-  explicit Backoff(RankGroup::Wait wait) : longest_(wait == RankGroup::Wait::kIdle ? 5e-3 : 1e-4) {}
+  explicit Backoff(RankGroup::Wait wait)
+      : spin_seconds_(wait == RankGroup::Wait::kIdle ? 5e-3 : 0.5) {}
 
   void pause() const {
-    constexpr double kSpinSeconds = 5e-3;
-    const double waited = waiting_.seconds();
-    if (waited < kSpinSeconds) {
+    constexpr double kLongestNap = 5e-3;
+    const double late = waiting_.seconds() - spin_seconds_;
+    if (late < 0) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(std::chrono::duration<double>(std::min(longest_, waited / 64)));
+      std::this_thread::sleep_for(std::chrono::duration<double>(std::min(kLongestNap, late / 64)));
     }
   }
 
  private:
-  double longest_;
+  double spin_seconds_;
   Stopwatch waiting_;
 };
 
