@@ -60,7 +60,7 @@ class BodyShare {
   uint64_t size_ = 0;
 };
 
-class BeastExchange final : public Exchange {
+class BeastExchange final : public HttpExchange {
  public:
   // `input` holds what has been received and not parsed, and outlives the request.
   BeastExchange(Socket& socket, beast::flat_buffer& input, bool surplus, ConnectionContext& context)

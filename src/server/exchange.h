@@ -26,9 +26,9 @@ struct RequestHead {
 
 // One HTTP request and its response. Reading throws ApiError. Writing never throws: once the
 // client has left or stopped reading, writes are dropped and peer() says so.
-class Exchange {
+class HttpExchange {
  public:
-  virtual ~Exchange() = default;
+  virtual ~HttpExchange() = default;
 
   virtual RequestHead read_head() = 0;
   // Need not be called, so that a request can be refused before its body is sent.
@@ -52,6 +52,6 @@ class Exchange {
 };
 
 // Reads the request and responds.
-using Handler = std::function<void(Exchange&)>;
+using Handler = std::function<void(HttpExchange&)>;
 
 }  // namespace lockstep

@@ -13,7 +13,7 @@ constexpr std::string_view kEventsType = "text/event-stream; charset=utf-8";
 constexpr double kWatchInterval = 0.05;
 
 // Passes each output to `deliver`, which says whether the client heard anything.
-void pump(Generation& generation, const Exchange& exchange, double keep_alive_interval,
+void pump(Generation& generation, const HttpExchange& exchange, double keep_alive_interval,
           const std::function<bool(const Output&)>& deliver,
           const std::function<void()>& keep_alive) {
   const auto wait = std::chrono::ceil<std::chrono::milliseconds>(
@@ -49,20 +49,20 @@ void join(const Output& next, Output& choice) {
 }
 
 // Whether there were any.
-bool send_events(Events& events, Exchange& exchange) {
+bool send_events(Events& events, HttpExchange& exchange) {
   const std::string text = events.take();
   exchange.write(text);
   return !text.empty();
 }
 
-void begin_stream(const Usage& total, ReplyWriter& writer, Exchange& exchange) {
+void begin_stream(const Usage& total, ReplyWriter& writer, HttpExchange& exchange) {
   Events events;
   exchange.begin(kEventsType);
   writer.begin(total, events);
   send_events(events, exchange);
 }
 
-void fail_stream(const ApiError& error, ReplyWriter& writer, Exchange& exchange) {
+void fail_stream(const ApiError& error, ReplyWriter& writer, HttpExchange& exchange) {
   Events events;
   writer.fail(error, events);
   send_events(events, exchange);
@@ -71,7 +71,7 @@ void fail_stream(const ApiError& error, ReplyWriter& writer, Exchange& exchange)
 
 }  // namespace
 
-void relay_stream(Generation& generation, ReplyWriter& writer, Exchange& exchange,
+void relay_stream(Generation& generation, ReplyWriter& writer, HttpExchange& exchange,
                   double keep_alive_interval) {
   Events events;
   const auto deliver = [&](const Output& output) {
@@ -95,7 +95,7 @@ void relay_stream(Generation& generation, ReplyWriter& writer, Exchange& exchang
   exchange.end();
 }
 
-void relay_whole(Generation& generation, ReplyWriter& writer, Exchange& exchange,
+void relay_whole(Generation& generation, ReplyWriter& writer, HttpExchange& exchange,
                  double keep_alive_interval) {
   std::vector<Output> choices(generation.choices());
   const auto deliver = [&](const Output& output) {
@@ -114,7 +114,7 @@ void relay_whole(Generation& generation, ReplyWriter& writer, Exchange& exchange
   exchange.end();
 }
 
-void stream_error(const ApiError& error, ReplyWriter& writer, Exchange& exchange) {
+void stream_error(const ApiError& error, ReplyWriter& writer, HttpExchange& exchange) {
   begin_stream({}, writer, exchange);
   fail_stream(error, writer, exchange);
 }

@@ -35,7 +35,8 @@ struct Release {
 
 }  // namespace
 
-void BodyParser::with_body(Exchange& exchange, const std::function<void(const JsonField&)>& use) {
+void BodyParser::with_body(HttpExchange& exchange,
+                           const std::function<void(const JsonField&)>& use) {
   const std::string body = exchange.read_body();
   if (body.empty()) fail("the request has no body; send a JSON object");
   check_value_count(body);

@@ -12,7 +12,7 @@ namespace lockstep {
 class BodyParser {
  public:
   // Reads the body, which must be a JSON object, and lends it to `use`. Throws Error.
-  void with_body(Exchange& exchange, const std::function<void(const JsonField&)>& use);
+  void with_body(HttpExchange& exchange, const std::function<void(const JsonField&)>& use);
 
  private:
   std::counting_semaphore<> large_bodies_{2};

@@ -53,7 +53,7 @@ void run_server(const ServerOptions& options,
   std::unique_ptr<Engine> engine;
   Service service(options, listener.is_loopback());
   const HttpServer http(std::move(listener), options,
-                        [&service](Exchange& exchange) { service.answer(exchange); });
+                        [&service](HttpExchange& exchange) { service.answer(exchange); });
 
   engine = load();
   serving = true;

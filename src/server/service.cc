@@ -21,7 +21,7 @@ constexpr std::string_view kPagePolicy =
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-void respond_with_error(const ApiError& error, const RequestHead& head, Exchange& exchange) {
+void respond_with_error(const ApiError& error, const RequestHead& head, HttpExchange& exchange) {
   const bool anthropic =
       head.path.starts_with("/v1/messages") || !head.header("anthropic-version").empty();
   if (error.status == 401) exchange.add_header("WWW-Authenticate", "Bearer");
@@ -31,7 +31,7 @@ void respond_with_error(const ApiError& error, const RequestHead& head, Exchange
 }
 
 // Without Access-Control-Allow-Origin, a browser takes this as a refusal.
-void answer_preflight(const RequestHead& head, Exchange& exchange) {
+void answer_preflight(const RequestHead& head, HttpExchange& exchange) {
   exchange.add_header("Access-Control-Allow-Methods", "GET, POST");
   exchange.add_header("Access-Control-Allow-Headers",
                       head.header("access-control-request-headers"));
@@ -62,7 +62,7 @@ void Service::start(Engine& engine) {
   ready_ = true;
 }
 
-void Service::answer(Exchange& exchange) {
+void Service::answer(HttpExchange& exchange) {
   const Stopwatch stopwatch;
   Call call{exchange};
   Record& record = call.record;

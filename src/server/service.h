@@ -20,11 +20,11 @@ class Service {
   // Until then, the routes that need the model give 503.
   void start(Engine& engine);
   // Reads one request, responds, and logs it.
-  void answer(Exchange& exchange);
+  void answer(HttpExchange& exchange);
 
  private:
   struct Call {
-    Exchange& exchange;
+    HttpExchange& exchange;
     RequestHead head{};
     Record record{};
   };

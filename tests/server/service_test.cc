@@ -6,7 +6,7 @@ namespace lockstep {
 namespace {
 
 // Sends a head, and keeps the response.
-struct HeadOnlyExchange final : Exchange {
+struct HeadOnlyExchange final : HttpExchange {
   explicit HeadOnlyExchange(RequestHead request) : head(std::move(request)) {}
 
   RequestHead read_head() override { return head; }
