@@ -16,9 +16,11 @@ int run_on_ranks(ModelArguments& model, const std::vector<std::string>& words,
     return launch_ranks(wanted, words);
   }
 
+  // Before joining, because the others would wait for a rank that fails by itself after that.
+  const std::string name = model.quiet_name();
   Ranks ranks;
   if (ranks.rank() > 0) {
-    ranks.follow(model.quiet_name(), model.options);
+    ranks.follow(name, model.options);
     return 0;
   }
   attach_to_launcher();

@@ -68,6 +68,9 @@ void Core::step() {
       // it.
       if (ranks_ != nullptr) ranks_->abandon(error.what());
       scheduler_.end_running(Finish::kError, error.what());
+    } catch (const std::exception& error) {
+      if (ranks_ != nullptr) ranks_->abandon(error.what());
+      throw;
     }
   }
   publish();

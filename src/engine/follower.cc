@@ -60,8 +60,9 @@ void follow_orders(RankGroup& ranks, std::string_view model_name, Options option
             [&] { model = std::make_unique<LoadedModel>(locate_model(model_name), options); });
         model->agree_with_ranks();
       }
-    } catch (const Error& error) {
-      if (order != Order::kStep) continue;
+    } catch (const std::exception& error) {
+      // Outside a step, an Error is thrown on all ranks together.
+      if (order != Order::kStep && dynamic_cast<const Error*>(&error) != nullptr) continue;
       ranks.abandon(error.what());
       throw;
     }
