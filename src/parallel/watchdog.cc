@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <stdexcept>
+#include <utility>
 
 #include "base/error.h"
 
@@ -75,7 +76,11 @@ void Watchdog::watch() {
   sigset_t all;
   sigfillset(&all);
   ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
-  while (!lost_) {
+  for (Stopwatch since_look; !lost_;) {
+    // This process was suspended, so the silence says nothing about the others.
+    if (std::exchange(since_look, {}).seconds() > kSilenceSeconds / 2) {
+      for (Peer& peer : peers_) peer.since_heard = {};
+    }
     bool parted = true;
     try {
       for (Peer& peer : peers_) parted = tend(peer) && parted;
