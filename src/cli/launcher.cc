@@ -157,7 +157,12 @@ int launch_ranks(int ranks, const std::vector<std::string>& arguments) {
   while (::waitpid(mpirun, &status, WNOHANG) == 0) {
     std::array<pollfd, 2> events = {{{signals, POLLIN, 0}, {listener, POLLIN, 0}}};
     ::poll(events.data(), leader == 0 ? 2 : 1, -1);
-    if (events[1].revents != 0) leader = hand_over_streams(listener);
+    if (events[1].revents != 0) {
+      leader = hand_over_streams(listener);
+      // Now, so that nothing is left if this process is killed.
+      std::error_code ignored;
+      std::filesystem::remove_all(folder.path(), ignored);
+    }
     signalfd_siginfo caught{};
     if (events[0].revents == 0 || ::read(signals, &caught, sizeof caught) < 0) continue;
     const int signal = static_cast<int>(caught.ssi_signo);
