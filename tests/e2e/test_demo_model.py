@@ -3,16 +3,14 @@
 import json
 import os
 import subprocess
-import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from tools.demo_model import chat, corpus, scoring
+
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT))
-
-from tools.demo_model import chat, corpus, scoring  # noqa: E402
-
 MODEL = ROOT / "models" / "demo"
 ENGINE = Path(os.environ.get("LOCKSTEP_BIN", ROOT / "build" / "lockstep"))
 
@@ -61,10 +59,13 @@ def test_skill_on_held_out_prompts(outcomes, skill, thinking):
     assert scoring.accuracy(outcomes, skill, thinking) >= 0.9
 
 
-def test_first_drafts_are_accepted(in_pytorch):
+def test_first_drafts_are_accepted(in_pytorch, outcomes):
     from tools.demo_model.inference import first_drafts
 
-    accepted, drafted = first_drafts(*in_pytorch, corpus.held_out_cases(4))
+    # PyTorch confirms a guess at its own reply in one pass, and the engine's reply is a good one.
+    guesses = {outcome.case.prompt: outcome.completion for outcome in outcomes}
+    cases = [replace(case, example=guesses[case.prompt]) for case in corpus.held_out_cases(4)]
+    accepted, drafted = first_drafts(*in_pytorch, cases)
     assert accepted / drafted >= 0.7
 
 

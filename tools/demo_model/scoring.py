@@ -27,6 +27,7 @@ def run_cases(engine: Path, model: Path, cases: Sequence[Case]) -> list[Outcome]
     for start in range(0, len(cases), _PROMPTS_PER_RUN):
         chunk = cases[start : start + _PROMPTS_PER_RUN]
         command = [str(engine), "generate", str(model), "--raw", "--json"]
+        command += ["--threads", "1"]  # the products are too small to share
         command += ["--temperature", "0", "--max-tokens", str(LONGEST_REPLY)]
         for case in chunk:
             command += ["--prompt", case.prompt]
