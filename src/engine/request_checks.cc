@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "base/error.h"
+#include "engine/overflow.h"
 #include "text/utf8.h"
 
 namespace lockstep {
@@ -70,12 +71,8 @@ void check_prompt(std::span<const int32_t> prompt, bool needs_room, int vocab_si
                   int max_model_len) {
   if (prompt.empty()) refuse("prompt", "is empty. Give at least one token.");
   if (std::ssize(prompt) + (needs_room ? 1 : 0) > max_model_len) {
-    throw RequestError(
-        RequestError::Kind::kContextLength, "prompt",
-        fmt::format(
-            "This model's maximum context length is {} tokens. The prompt has {}{}. Shorten it, "
-            "or raise --max-model-len and, if need be, --kv-cache-memory.",
-            max_model_len, prompt.size(), needs_room ? ", which leaves no room for a reply" : ""));
+    throw ContextOverflow(prompt.size(), max_model_len,
+                          needs_room ? ", which leaves no room for a reply" : "");
   }
   check_token_ids(prompt, vocab_size, "prompt");
 }

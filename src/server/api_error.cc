@@ -3,8 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <string_view>
+
+#include "engine/overflow.h"
 
 namespace lockstep {
 namespace {
@@ -17,10 +18,21 @@ std::string field_named_in(std::string_view message) {
   return std::string(message.substr(0, message.find('`')));
 }
 
+ApiError from_overflow(const ContextOverflow& overflow) {
+  ApiError error(400, kContextLengthCode, overflow.what(), overflow.field);
+  // Agents shorten their history when they see these words and numbers.
+  error.anthropic_lead =
+      fmt::format("prompt is too long: {} tokens > {} maximum. ", overflow.length,
+                  std::min(overflow.limit, overflow.length - 1));
+  return error;
+}
+
 ApiError from_refusal(const RequestError& error) {
+  if (const auto* overflow = dynamic_cast<const ContextOverflow*>(&error)) {
+    return from_overflow(*overflow);
+  }
   if (error.kind == RequestError::Kind::kQueueFull) return {503, "queue_full", error.what()};
-  const bool too_long = error.kind == RequestError::Kind::kContextLength;
-  return {400, too_long ? kContextLengthCode : "invalid_value", error.what(), error.field};
+  return {400, "invalid_value", error.what(), error.field};
 }
 
 const char* anthropic_type(int status) {
@@ -38,17 +50,6 @@ const char* anthropic_type(int status) {
     default:
       return status < 500 ? "invalid_request_error" : "api_error";
   }
-}
-
-// Agents shorten their history when they see these words and numbers.
-std::string anthropic_message(const ApiError& error) {
-  if (error.code != kContextLengthCode) return error.what();
-  size_t limit = 0;
-  size_t length = 0;
-  if (std::sscanf(error.what(), "%*[^0-9]%zu%*[^0-9]%zu", &limit, &length) != 2)
-    return error.what();
-  return fmt::format("prompt is too long: {} tokens > {} maximum. {}", length,
-                     std::min(limit, length - 1), error.what());
 }
 
 }  // namespace
@@ -79,7 +80,7 @@ JsonText openai_error(const ApiError& error) {
 JsonText anthropic_error(const ApiError& error) {
   return json_object({{"type", "error"},
                       {"error", json_object({{"type", anthropic_type(error.status)},
-                                             {"message", anthropic_message(error)}})}});
+                                             {"message", error.anthropic_lead + error.what()}})}});
 }
 
 }  // namespace lockstep

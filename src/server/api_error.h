@@ -26,6 +26,8 @@ class ApiError : public Error {
   int status;
   std::string code;   // such as "invalid_api_key"
   std::string field;  // may be empty
+  // What Anthropic's shape puts before the message, where its clients look for certain words.
+  std::string anthropic_lead;
 };
 
 // The name by which errors refer to a request's body.

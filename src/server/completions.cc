@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "server/choices_writer.h"
 #include "server/fields.h"
+#include "server/prompt_size.h"
 
 namespace lockstep {
 namespace {
@@ -129,6 +130,7 @@ class CompletionsWriter final : public ChoicesWriter {
 
 Prompt read_prompt(const JsonField& field, const Engine& engine) {
   if (!field.is_string() && !field.is_array()) field.refuse("must be a string or token ids");
+  if (field.is_string()) check_text_size(field.string().size(), engine);
   Prompt prompt =
       field.is_string() ? engine.tokenize(field.string()) : read_token_ids(field, engine.info());
   if (prompt.empty()) field.refuse("must not be empty");

@@ -128,15 +128,6 @@ Request conversation_request(Conversation conversation, const JsonField& request
   return {.conversation = std::move(conversation), .sampling = std::move(sampling)};
 }
 
-std::string unreadable_part(const JsonField& part, bool is_new_input) {
-  const std::string type = excerpt(part["type"].string());
-  if (is_new_input) {
-    part["type"].refuse(
-        fmt::format("is \"{}\", but the model reads only text; remove the part", type));
-  }
-  return fmt::format("[Unsupported {}]", type);
-}
-
 void append_paragraph(std::string_view text, std::string& to) {
   if (!to.empty() && !text.empty()) to += "\n\n";
   to += text;
@@ -153,17 +144,6 @@ Message& assistant_message(Conversation& conversation) {
 void continue_last_answer(Conversation& conversation) {
   const Message& last = conversation.messages.back();
   conversation.continue_last_message = last.role == Role::kAssistant && last.tool_calls.empty();
-}
-
-void require_tool(const std::string& name, const JsonField& choice, Conversation& conversation) {
-  std::erase_if(conversation.tools, [&](const Tool& tool) { return tool.name != name; });
-  require_any_tool(choice, conversation);
-}
-
-void require_any_tool(const JsonField& choice, Conversation& conversation) {
-  if (conversation.tools.empty())
-    choice.refuse("requires a call, but `tools` has no such function");
-  conversation.tool_choice = ToolChoice::kRequired;
 }
 
 }  // namespace lockstep

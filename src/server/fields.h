@@ -26,17 +26,11 @@ Sampling read_sampling(const JsonField& request, const ModelInfo& model);
 Request conversation_request(Conversation conversation, const JsonField& request,
                              const ModelInfo& model);
 
-// What stands for a part that the model cannot read, such as an image. New input is refused, but a
-// client cannot take back its history or a tool's result, so a refusal there would repeat for ever.
-std::string unreadable_part(const JsonField& part, bool is_new_input);
 // Adds `text` after a blank line.
 void append_paragraph(std::string_view text, std::string& to);
 // The message that the assistant's next item or block belongs to.
 Message& assistant_message(Conversation& conversation);
 // If the assistant has the last word, and it is no call, the reply continues it.
 void continue_last_answer(Conversation& conversation);
-// Leaves only the tool called `name`, and requires a call. `choice` is named in errors.
-void require_tool(const std::string& name, const JsonField& choice, Conversation& conversation);
-void require_any_tool(const JsonField& choice, Conversation& conversation);
 
 }  // namespace lockstep

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "server/prompt_size.h"
+
 namespace lockstep {
 
 Generation::Generation(Engine& engine, std::vector<Request> requests) {
   for (Request& request : requests) {
+    if (request.conversation) check_text_size(*request.conversation, engine);
     const int count = request.sampling.n;
     parts_.push_back({engine.submit(std::move(request)), unfinished_});
     total_.prompt_tokens += static_cast<int>(parts_.back().stream.prompt().size());

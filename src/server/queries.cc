@@ -2,19 +2,14 @@
 
 #include "server/fields.h"
 #include "server/messages.h"
-#include "text/chat_request.h"
+#include "text/tokenize_request.h"
 
 namespace lockstep {
 
 JsonText answer_tokenize(const JsonField& request, const ServedModel& model) {
-  const JsonField prompt = request["prompt"];
-  if (prompt.present() == request["messages"].present()) {
-    request.refuse("must have either `prompt` or `messages`");
-  }
-  request["add_special_tokens"].boolean_or(true);  // This tokenizer adds no token either way.
-  const std::vector<int32_t> tokens = prompt.present()
-                                          ? model.engine.tokenize(prompt.string())
-                                          : model.engine.tokenize(read_chat_request(request));
+  const std::vector<int32_t> tokens =
+      std::visit([&](const auto& input) { return model.engine.tokenize(input); },
+                 read_tokenize_request(request));
   return json_object({{"tokens", json_integers(tokens)}, {"count", tokens.size()}});
 }
 

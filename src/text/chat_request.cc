@@ -1,6 +1,7 @@
 #include "text/chat_request.h"
 
 #include <initializer_list>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -24,7 +25,7 @@ std::string read_schema(const JsonField& schema) {
   return schema.python_json();
 }
 
-std::string read_content(const JsonField& content, Role role) {
+std::string read_content(const JsonField& content, bool is_new_input) {
   if (!content.present() || content.is_string()) return content.string_or("");
   if (!content.is_array()) content.refuse("must be a string or an array of parts");
   std::string text;
@@ -36,12 +37,8 @@ std::string read_content(const JsonField& content, Role role) {
       text += part.is_string() ? part.string() : part["text"].string();
     } else if (type == "refusal") {
       text += part["refusal"].string();
-    } else if (role == Role::kTool) {
-      // A client cannot take back what a tool returned, so a refusal would repeat for ever.
-      text += fmt::format("[Unsupported {}]", type);
     } else {
-      part["type"].refuse(
-          fmt::format("is \"{}\", but the model reads only text; remove the part", excerpt(type)));
+      text += unreadable_part(part, is_new_input);
     }
   }
   return text;
@@ -75,7 +72,7 @@ std::string read_task(const JsonField& task) {
   task.refuse("must be one of action, query, authority, domain, title, read_url");
 }
 
-Message read_message(const JsonField& item) {
+Message read_message(const JsonField& item, bool is_new_input) {
   Message message;
   message.role = choose<Role>(item["role"], {{"system", Role::kSystem},
                                              {"user", Role::kUser},
@@ -83,7 +80,7 @@ Message read_message(const JsonField& item) {
                                              {"tool", Role::kTool},
                                              {"developer", Role::kDeveloper},
                                              {"latest_reminder", Role::kLatestReminder}});
-  message.content = read_content(item["content"], message.role);
+  message.content = read_content(item["content"], is_new_input && message.role != Role::kTool);
   message.task = read_task(item["task"]);
   if (message.role == Role::kAssistant) {
     const JsonField reasoning = item["reasoning_content"];
@@ -105,7 +102,12 @@ Message read_message(const JsonField& item) {
 void read_messages(const JsonField& request, Conversation& conversation) {
   const std::vector<JsonField> items = request["messages"].items();
   if (items.empty()) request["messages"].refuse("must hold at least one message");
-  for (const JsonField& item : items) conversation.messages.push_back(read_message(item));
+  std::vector<Message>& messages = conversation.messages;
+  for (const JsonField& item : items) {
+    // Clients put an image that a tool read in a user message after its result.
+    const bool follows_result = !messages.empty() && messages.back().role == Role::kTool;
+    messages.push_back(read_message(item, &item == &items.back() && !follows_result));
+  }
 
   for (const JsonField& flag : {items.back()["prefix"], request["continue_final_message"]}) {
     if (!flag.boolean_or(false)) continue;
@@ -137,20 +139,28 @@ void read_thinking(const JsonField& request, Conversation& conversation) {
   }
 }
 
+void keep_allowed_tools(const JsonField& list, Conversation& conversation) {
+  std::set<std::string> names;
+  for (const Tool& tool : read_tools(list)) names.insert(tool.name);
+  std::erase_if(conversation.tools, [&](const Tool& tool) { return !names.contains(tool.name); });
+}
+
 void read_tool_choice(const JsonField& choice, Conversation& conversation) {
-  if (!choice.present()) return;
   if (choice.is_object()) {
-    const JsonField name = choice["function"]["name"];
-    const std::string& chosen = name.string();
-    std::erase_if(conversation.tools, [&](const Tool& tool) { return tool.name != chosen; });
-    if (conversation.tools.empty()) name.refuse("must name a function in `tools`");
-    conversation.tool_choice = ToolChoice::kRequired;
-  } else if (choice.string() == "none") {
+    const JsonField allowed = choice["allowed_tools"];
+    if (!allowed.present()) {
+      const JsonField name = choice["function"]["name"];
+      return require_tool(name.string(), name, conversation);
+    }
+    keep_allowed_tools(allowed["tools"], conversation);
+    if (choose<bool>(allowed["mode"], {{"auto", false}, {"required", true}})) {
+      require_any_tool(choice, conversation);
+    }
+  } else if (const std::string mode = choice.string_or("auto"); mode == "none") {
     conversation.tools.clear();
-  } else if (choice.string() == "required") {
-    if (conversation.tools.empty()) choice.refuse("requires a call, but `tools` has no function");
-    conversation.tool_choice = ToolChoice::kRequired;
-  } else if (choice.string() != "auto") {
+  } else if (mode == "required") {
+    require_any_tool(choice, conversation);
+  } else if (mode != "auto") {
     choice.refuse("must be none, auto, required or an object that names a function");
   }
 }
@@ -190,6 +200,26 @@ void read_response_format(const JsonField& format, const JsonField& details,
   } else if (type.string() != "text") {
     type.refuse("must be one of text, json_object, json_schema");
   }
+}
+
+std::string unreadable_part(const JsonField& part, bool is_new_input) {
+  const std::string type = excerpt(part["type"].string());
+  if (is_new_input) {
+    part["type"].refuse(
+        fmt::format("is \"{}\", but the model reads only text; remove the part", type));
+  }
+  return fmt::format("[Unsupported {}]", type);
+}
+
+void require_tool(const std::string& name, const JsonField& choice, Conversation& conversation) {
+  std::erase_if(conversation.tools, [&](const Tool& tool) { return tool.name != name; });
+  require_any_tool(choice, conversation);
+}
+
+void require_any_tool(const JsonField& choice, Conversation& conversation) {
+  if (conversation.tools.empty())
+    choice.refuse("requires a call, but `tools` has no such function");
+  conversation.tool_choice = ToolChoice::kRequired;
 }
 
 Conversation read_chat_request(const JsonField& request) {

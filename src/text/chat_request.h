@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "lockstep/conversation.h"
@@ -21,5 +22,11 @@ Tool read_tool(const JsonField& function, std::string_view schema_key);
 // `format` has the `type`, and `details` the `schema` and `strict`.
 void read_response_format(const JsonField& format, const JsonField& details,
                           Conversation& conversation);
+// What stands for a part that the model cannot read, such as an image. New input is refused, but a
+// client cannot take back its history or a tool's result, so a refusal there would repeat for ever.
+std::string unreadable_part(const JsonField& part, bool is_new_input);
+// Leaves only the tool called `name`, and requires a call. `choice` is named in errors.
+void require_tool(const std::string& name, const JsonField& choice, Conversation& conversation);
+void require_any_tool(const JsonField& choice, Conversation& conversation);
 
 }  // namespace lockstep

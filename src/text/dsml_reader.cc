@@ -2,9 +2,11 @@
 
 #include <optional>
 
+#include "base/error.h"
 #include "text/control_tokens.h"
 #include "text/json_field.h"
 #include "text/python_json.h"
+#include "text/schema.h"
 
 namespace lockstep {
 namespace {
@@ -37,11 +39,19 @@ bool is_json_object(std::string_view text) {
   return document && document->root().is_object();
 }
 
-bool has_arguments_property(const Tool& tool) {
-  if (!is_json_object(tool.parameters)) return false;
-  const JsonDocument schema(tool.parameters, tool.name);
-  const JsonField properties = schema.root()["properties"];
-  return properties.is_object() && properties["arguments"].present();
+// The name may stand behind a reference or in a combination, which compiling resolves.
+bool has_arguments_property(const Tool& tool) try {
+  constexpr std::string_view kName = R"("arguments")";
+  if (tool.parameters.find(kName) == std::string::npos) return false;
+  const Schema schema = compile_schema(tool.parameters, tool.name);
+  for (const int shape : schema.choices[schema.root].shapes) {
+    for (const Schema::Property& property : schema.shapes[shape].properties) {
+      if (property.name == kName) return true;
+    }
+  }
+  return false;
+} catch (const Error&) {
+  return false;  // Refusing a schema is the constraint's job.
 }
 
 }  // namespace

@@ -185,7 +185,9 @@ class RuleReader {
         rule.asks_anything = true;
         if (read_assertion(keyword, *member.second, rule)) return;
         require(!options_.strict, member.second->field,
-                "is a keyword that is not enforced; remove it, or turn `strict` off");
+                keyword == "oneOf"
+                    ? "is a keyword that is not enforced; write `anyOf`, or turn `strict` off"
+                    : "is a keyword that is not enforced; remove it, or turn `strict` off");
         pass_over(rule);
       });
     }

@@ -2,14 +2,18 @@
 
 #include <string>
 #include <string_view>
+#include <variant>
 
+#include "text/json_field.h"
 #include "text/prompt_format.h"
 #include "text/tokenizer.h"
 
 namespace lockstep {
 
-// Gives `{"tokens", "count"}`, on one line, for `{"prompt", "add_special_tokens"}` or for a chat
-// request's fields. Throws an Error that names the field.
+// Reads `{"prompt", "add_special_tokens"}`, or a chat request's fields. Errors name the field.
+std::variant<std::string, Conversation> read_tokenize_request(const JsonField& request);
+
+// Gives `{"tokens", "count"}` for such a request, on one line.
 std::string answer_tokenize_request(std::string_view request_json, const Tokenizer& tokenizer,
                                     const PromptFormat& format);
 

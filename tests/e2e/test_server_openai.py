@@ -123,6 +123,22 @@ def test_chat_strict_schema_names_what_is_not_enforced(client):
         client.chat.completions.create(messages=SUM, response_format=loose, **GREEDY)
 
 
+def test_chat_strict_schema_takes_annotations(client):
+    notes = {"title": "T", "description": "D", "default": 1, "examples": [1], "$comment": "C"}
+    schema = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "$defs": {"two": {"const": 2, "deprecated": False, "readOnly": True, **notes}},
+        "$ref": "#/$defs/two",
+        **notes,
+    }
+    strict = {"type": "json_schema", "json_schema": {"name": "n", "schema": schema, "strict": True}}
+    request = {"messages": SUM, "response_format": strict, "extra_body": NO_THINKING, **GREEDY}
+    assert client.chat.completions.create(**request).choices[0].message.content == "2"
+    schema["oneOf"] = [{}]
+    with pytest.raises(openai.BadRequestError, match="`oneOf` .* write `anyOf`"):
+        client.chat.completions.create(**request)
+
+
 def test_chat_logprobs_keep_reasoning_apart(client):
     reply = client.chat.completions.create(messages=SUM, logprobs=True, top_logprobs=2, **GREEDY)
     content, reasoning = reply.choices[0].logprobs.content, reply.choices[0].logprobs.to_dict()

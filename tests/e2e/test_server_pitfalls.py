@@ -434,3 +434,19 @@ def test_pitfall_26_output_is_capped_and_overflow_has_the_usual_error():
         last = server.stream(RESPONSES, request_for(RESPONSES, "word " * 200), agent)[-1]
         assert last["type"] == "response.failed"
         assert last["response"]["error"]["code"] == "context_length_exceeded"
+
+
+def test_only_a_text_that_cannot_fit_is_refused_by_its_size():
+    with Server("--max-model-len", PAGE) as server:
+        for route in ROUTES:
+            status, body = server.ask(route, request_for(route, "word " * 100_000))
+            assert status == 400
+            assert re.search(r"The prompt has \d+ or more", body["error"]["message"])
+
+        vocabulary = json.loads((DEMO / "tokenizer.json").read_bytes())
+        longest = max((token["content"] for token in vocabulary["added_tokens"]), key=len)
+        full = server.post(COMPLETIONS, request_for(COMPLETIONS, longest * PAGE, limit=0))
+        assert full["usage"]["prompt_tokens"] == PAGE
+
+        old = {"role": "assistant", "content": "Hi", "reasoning_content": "word " * 100_000}
+        server.post(CHAT, request_for(CHAT, limit=1, messages=[user("Hi"), old, user("Hi")]))

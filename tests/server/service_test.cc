@@ -2,6 +2,11 @@
 
 #include <gtest/gtest.h>
 
+#include <atomic>
+
+#include "parallel/rank_group.h"
+#include "support/files.h"
+
 namespace lockstep {
 namespace {
 
@@ -42,6 +47,45 @@ TEST(Service, WhileTheModelLoadsOnlyThePageIsServed) {
   HeadOnlyExchange page({"GET", "/"});
   service.answer(page);
   EXPECT_EQ(page.status, 200);
+}
+
+// A group of one rank, whose link can be cut.
+struct BreakableGroup final : RankGroup {
+  Place place() const override { return {}; }
+  void exchange(std::span<const std::span<const std::byte>> /*to*/,
+                std::span<const std::span<std::byte>> /*from*/, Wait /*wait*/) override {
+    if (broken) throw std::runtime_error("the link is cut");
+  }
+  void abandon(const std::string& /*reason*/) override {}
+
+  std::atomic<bool> broken = false;
+};
+
+TEST(Service, AFaultOfTheEngineFailsTheHealthCheckAndLaterRequests) {
+  BreakableGroup group;
+  Options engine_options;
+  engine_options.threads = 1;
+  engine_options.max_model_len = 128;
+  engine_options.ranks = &group;
+  Engine engine(testing::source_path("models/demo").string(), engine_options);
+  const ServerOptions options;
+  Service service(options, true);
+  service.start(engine);
+  HeadOnlyExchange before({"GET", "/health"});
+  service.answer(before);
+  EXPECT_EQ(before.status, 200);
+
+  group.broken = true;
+  EXPECT_EQ(engine.submit({.prompt = {0}}).next().value_or(Output{}).finish, Finish::kError);
+  for (const RequestHead& head :
+       std::vector<RequestHead>{{"GET", "/health"}, {"POST", "/v1/chat/completions"}}) {
+    HeadOnlyExchange exchange(head);
+    service.answer(exchange);
+    EXPECT_EQ(exchange.status, 503) << head.path;
+    EXPECT_CONTAINS(exchange.body, "engine_stopped");
+    EXPECT_CONTAINS(exchange.body, "the link is cut");
+  }
+  group.broken = false;  // Closing the engine sends a last order.
 }
 
 }  // namespace

@@ -46,6 +46,11 @@ TEST(ChatRequest, ToolsAreNormalisedAndChosen) {
   EXPECT_EQ(with_choice("\"none\""), "[B][U]q[A][/T]");
   EXPECT_EQ(with_choice(R"({"type": "function", "function": {"name": "g"}})"),
             "[B]\n\nTOOLS [D] " + g + " END[U]q[A][/T]\n\n<[D]tool_calls>\n");
+  const std::string only_f = R"({"type": "allowed_tools", "allowed_tools": {
+      "tools": [{"type": "function", "function": {"name": "f"}}], "mode": )";
+  EXPECT_EQ(with_choice(only_f + R"("auto"}})"), "[B]\n\nTOOLS [D] " + f + " END[U]q[A][/T]");
+  EXPECT_EQ(with_choice(only_f + R"("required"}})"),
+            "[B]\n\nTOOLS [D] " + f + " END[U]q[A][/T]\n\n<[D]tool_calls>\n");
 }
 
 TEST(ChatRequest, ResponseFormats) {
@@ -69,6 +74,16 @@ TEST(ChatRequest, PartsMarksAndPrefixes) {
       {"role": "tool", "content": [{"type": "text", "text": "t"}, {"type": "image_url"}]},
       {"role": "assistant", "content": "x", "reasoning": "r", "tool_calls": null, "prefix": true}]})"),
             "[B]s[U]<tool_result>t\n\n[Unsupported image_url]</tool_result>[A][T]r[/T]x");
+}
+
+TEST(ChatRequest, AnImageInTheHistoryOrBesideAResultIsNotRefused) {
+  EXPECT_EQ(ToyModel().render(R"({"reasoning_effort": "none", "messages": [
+      {"role": "user", "content": [{"type": "image_url"}]},
+      {"role": "assistant", "content": "a"},
+      {"role": "tool", "content": "t"},
+      {"role": "user", "content": [{"type": "file"}]}]})"),
+            "[B][U][Unsupported image_url][A][/T]a[E]"
+            "[U]<tool_result>t</tool_result>\n\n[Unsupported file][A][/T]");
 }
 
 TEST(TokenizeRequest, AnswersPromptsAndChats) {

@@ -215,6 +215,17 @@ TEST_F(ReplyParserTest, ArgumentsKeepTheirTypeAndShape) {
   EXPECT_EQ(arguments_of("run", wrapped), R"({"arguments": {"k":1}})");
 }
 
+TEST_F(ReplyParserTest, AParameterCalledArgumentsIsFoundThroughReferences) {
+  const std::string defs = R"("$defs": {"a": {"properties": {"arguments": {}}}}})";
+  tools = {{"referred", "", R"({"$ref": "#/$defs/a", )" + defs},
+           {"combined", "", R"({"anyOf": [{"required": ["k"]}, {"$ref": "#/$defs/a"}], )" + defs},
+           {"nested", "", R"({"properties": {"k": {"$ref": "#/$defs/a"}}, )" + defs}};
+  const std::string wrapped = parameter("arguments", false, R"({"k":1})");
+  EXPECT_EQ(arguments_of("referred", wrapped), R"({"arguments": {"k":1}})");
+  EXPECT_EQ(arguments_of("combined", wrapped), R"({"arguments": {"k":1}})");
+  EXPECT_EQ(arguments_of("nested", wrapped), R"({"k":1})");
+}
+
 TEST_F(ReplyParserTest, AnySplitOfAWellFormedReplyAddsUpToItsMessage) {
   for (int trial = 0; trial < 300; ++trial) {
     Reply message{random_text(kFragments, 8), random_text(kFragments, 8)};
