@@ -18,6 +18,12 @@ function(lockstep_configure target)
   endif()
 endfunction()
 
+# For code that is never hot. It compiles much sooner with little optimisation, above all under the
+# sanitizers.
+function(lockstep_compile_quickly target)
+  target_compile_options(${target} PRIVATE $<IF:$<BOOL:${LOCKSTEP_SANITIZE}>,-O0,-O1>)
+endfunction()
+
 # lockstep_library(NAME SOURCES ... USES ...) makes lockstep_NAME from one folder of src/.
 function(lockstep_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})

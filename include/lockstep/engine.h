@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -80,7 +81,10 @@ class Engine {
  public:
   // `model` is a checkpoint folder, or a repository name in the Hugging Face cache. Logs the memory
   // plan, then loads. Throws Error.
-  explicit Engine(std::string_view model, const Options& options = {});
+  // `before_loading` may already tokenize and submit, so that a bad request need not wait for the
+  // weights to be refused; it must not wait for output.
+  explicit Engine(std::string_view model, const Options& options = {},
+                  const std::function<void(Engine&)>& before_loading = {});
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   // Cancels what is still running, and finishes writing the disk cache.

@@ -9,10 +9,11 @@ namespace lockstep {
 struct Topology {
   std::string cpu_name;
   int numa_nodes = 1;
-  int sharers = 1;   // the ranks that divide this process's cgroup
-  std::string cpus;  // as in "0-15,64-79"
-  std::string nodes;
+
   std::vector<std::vector<int>> cores;  // each physical core's logical CPUs, neighbours adjacent
+  std::string cpus{};                   // as in "0-15,64-79"
+  std::string nodes{};
+  int sharers = 1;  // the ranks that divide this process's cgroup
 };
 
 // Discovered on the first call, before any thread is pinned. HWLOC_SYNTHETIC can stand in for a

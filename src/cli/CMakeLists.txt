@@ -6,8 +6,7 @@ find_package(CLI11 REQUIRED)
 target_link_libraries(lockstep_cli PRIVATE CLI11::CLI11)
 target_compile_definitions(lockstep_cli PRIVATE
   LOCKSTEP_DEMO_MODEL="${PROJECT_SOURCE_DIR}/models/demo")
-# Nothing here is hot, and the header-only libraries compile much sooner.
-target_compile_options(lockstep_cli PRIVATE -O1)
+lockstep_compile_quickly(lockstep_cli)
 
 add_executable(lockstep main.cc)
 lockstep_configure(lockstep)

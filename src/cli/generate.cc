@@ -74,12 +74,13 @@ int run_generate(const GenerateArguments& arguments) {
   Options options = arguments.model.options;
   options.max_queued = static_cast<int>(arguments.prompts.size());
   options.max_num_seqs = std::min(options.max_num_seqs, options.max_queued);
-  Engine engine(arguments.model.resolve(), options);
   std::vector<Stream> streams;
   streams.reserve(arguments.prompts.size());
-  for (const std::string& prompt : arguments.prompts) {
-    streams.push_back(engine.submit(make_request(engine, arguments, prompt)));
-  }
+  const Engine engine(arguments.model.resolve(), options, [&](Engine& unloaded) {
+    for (const std::string& prompt : arguments.prompts) {
+      streams.push_back(unloaded.submit(make_request(unloaded, arguments, prompt)));
+    }
+  });
   for (size_t index = 0; index < streams.size(); ++index)
     print_reply(streams[index], index, arguments);
   return 0;

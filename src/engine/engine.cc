@@ -20,8 +20,14 @@ class Engine::Implementation {
     model_.announce();
     // Before the weights, so that a bad cache folder is refused at once.
     core_ = std::make_unique<Core>(model_, Arrangement::planned(model_));
+  }
+
+  void start() {
     model_.load();
-    thread_ = std::thread([this] { serve(); });
+    thread_ = std::thread([this] {
+      core_->pool().pin_caller();
+      serve();
+    });
   }
 
   ~Implementation() {
@@ -30,7 +36,11 @@ class Engine::Implementation {
       stopping_ = true;
     }
     arrived_.notify_one();
-    thread_.join();
+    if (thread_.joinable()) {
+      thread_.join();
+    } else {
+      serve();  // ends what was submitted before the loading failed
+    }
   }
 
   const FrontEnd& front_end() const { return front_end_; }
@@ -90,7 +100,6 @@ class Engine::Implementation {
   }
 
   void serve() {
-    core_->pool().pin_caller();
     try {
       while (take_arrivals()) core_->step();
       core_->end_all(Finish::kCancelled, "");
@@ -118,8 +127,12 @@ class Engine::Implementation {
   std::thread thread_;
 };
 
-Engine::Engine(std::string_view model, const Options& options)
-    : implementation_(std::make_unique<Implementation>(model, options)) {}
+Engine::Engine(std::string_view model, const Options& options,
+               const std::function<void(Engine&)>& before_loading)
+    : implementation_(std::make_unique<Implementation>(model, options)) {
+  if (before_loading) before_loading(*this);
+  implementation_->start();
+}
 
 Engine::~Engine() = default;
 

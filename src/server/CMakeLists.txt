@@ -25,3 +25,6 @@ lockstep_library(server
     responses_request.cc responses_writer.cc server.cc service.cc socket.cc
     ${CMAKE_CURRENT_BINARY_DIR}/page.cc
   USES lockstep_engine Boost::headers)
+if(LOCKSTEP_SANITIZE)
+  lockstep_compile_quickly(lockstep_server)
+endif()

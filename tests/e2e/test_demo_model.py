@@ -59,6 +59,19 @@ def test_skill_on_held_out_prompts(outcomes, skill, thinking):
     assert scoring.accuracy(outcomes, skill, thinking) >= 0.9
 
 
+def test_the_engine_accepts_first_drafts():
+    command = [ENGINE, "generate", MODEL, "--raw", "--json", "--temperature", "0", "--threads", "1"]
+    command += ["--num-speculative-tokens", "1", "--max-tokens", str(corpus.LONGEST_REPLY)]
+    for case in corpus.held_out_cases(8):
+        command += ["--prompt", case.prompt]
+    lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
+    usages = [json.loads(line)["usage"] for line in lines]
+    accepted = sum(usage["accepted_drafts"] for usage in usages)
+    drafted = accepted + sum(usage["rejected_drafts"] for usage in usages)
+    print(f"{accepted} of {drafted} first drafts accepted")
+    assert accepted / drafted >= 0.7
+
+
 def test_first_drafts_are_accepted(in_pytorch, outcomes):
     from tools.demo_model.inference import first_drafts
 

@@ -305,6 +305,30 @@ TEST_F(Api, AShardThatShrinksFailsRequestsButNotTheEngine) {
   EXPECT_EQ(answer(engine, request(40, 5)).tokens, expected.tokens);
 }
 
+TEST_F(Api, RequestsCanBeSubmittedAndRefusedBeforeLoading) {
+  const Output expected = answer(start(), request(40, 5));
+  bool loaded = false;
+  options_.progress = [&](uint64_t /*done*/, uint64_t /*total*/) { loaded = true; };
+  std::optional<Stream> early;
+  const auto submit_good_and_bad = [&](Engine& unloaded) {
+    early = unloaded.submit(request(40, 5));
+    unloaded.submit(request(unloaded.info().max_model_len, 5));
+  };
+  EXPECT_CONTAINS(
+      error_of([&] { Engine(files_.folder().string(), options_, submit_good_and_bad); }),
+      "maximum context length");
+  EXPECT_FALSE(loaded);
+  EXPECT_EQ(early->next()->finish, Finish::kCancelled);
+
+  const Engine engine(files_.folder().string(), options_,
+                      [&](Engine& unloaded) { early = unloaded.submit(request(40, 5)); });
+  EXPECT_TRUE(loaded);
+  std::vector<Token> tokens;
+  while (const std::optional<Output> part = early->next())
+    tokens.insert(tokens.end(), part->tokens.begin(), part->tokens.end());
+  EXPECT_EQ(tokens, expected.tokens);
+}
+
 TEST_F(Api, LogitsThatOverflowGiveAnErrorAndNoText) {
   const Tensor norm = Checkpoint(files_.folder()).tensor("norm.weight");
   std::string contents = read_file(norm.file->path());

@@ -1,5 +1,9 @@
 #include "kernels/generic/prelude.h"
 
+// These vectors never fit registers, so unrolling would only slow the compiler.
+#undef LOCKSTEP_UNROLL
+#define LOCKSTEP_UNROLL
+
 #define LOCKSTEP_ISA portable
 #include "kernels/portable/vectors.h"
 // The kernels, over those vectors.
