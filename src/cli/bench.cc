@@ -123,6 +123,15 @@ int run_bench(const BenchArguments& arguments) {
              [&] { return benchmark.decode(depth, concurrency, arguments.decode_tokens); });
     }
   }
+  if (model.plan.sizing.max_depth > 0 && model.plan.place.ranks == 1 &&
+      arguments.decode_tokens > 0) {
+    std::vector<double> gains(arguments.runs);
+    std::generate(gains.begin(), gains.end(),
+                  [&] { return benchmark.draft_gain(arguments.decode_tokens); });
+    report["draft_gain"] = median(gains);
+    say(fmt::format("With drafts, one request runs at {:.3f} times its speed without.\n",
+                    median(gains)));
+  }
   if (arguments.turn_tokens > 0) {
     const auto [first, next] = benchmark.two_turns(arguments.turn_tokens);
     report["turns"] = {

@@ -22,7 +22,8 @@ std::vector<int32_t> Benchmark::prompt_of(int depth, int fresh) {
   return prompt;
 }
 
-std::shared_ptr<RecordedSequence> Benchmark::submit(std::vector<int32_t> prompt, int reply_tokens) {
+std::shared_ptr<RecordedSequence> Benchmark::sequence_of(std::vector<int32_t> prompt,
+                                                         int reply_tokens) {
   const int longest = model_.plan.sizing.max_model_len;
   if (std::ssize(prompt) + reply_tokens > longest) {
     fail(
@@ -32,8 +33,12 @@ std::shared_ptr<RecordedSequence> Benchmark::submit(std::vector<int32_t> prompt,
   }
   // Sampled, because greedy random weights repeat one token, and so one set of experts.
   const Sampling sampling = {.seed = random_(), .max_tokens = reply_tokens, .ignore_eos = true};
-  auto sequence = std::make_shared<RecordedSequence>(std::move(prompt), sampling,
-                                                     model_.config().eos_token, longest);
+  return std::make_shared<RecordedSequence>(std::move(prompt), sampling, model_.config().eos_token,
+                                            longest);
+}
+
+std::shared_ptr<RecordedSequence> Benchmark::submit(std::vector<int32_t> prompt, int reply_tokens) {
+  auto sequence = sequence_of(std::move(prompt), reply_tokens);
   core_.add(sequence);
   return sequence;
 }
@@ -111,6 +116,31 @@ Measurement Benchmark::decode(int depth, int concurrency, int tokens) {
   Measurement result = measure([&] { return all_running() && replied() < goal; });
   core_.end_all(Finish::kCancelled, "");
   return result;
+}
+
+double Benchmark::draft_gain(int tokens) {
+  constexpr size_t kTokensPerTurn = 8;
+  Arrangement small = Arrangement::planned(model_);
+  small.sizing = {.max_model_len = tokens + 1,
+                  .window = small.sizing.window,
+                  .history_pages = ceil_div(tokens + 1, kPageTokens),
+                  .prefix_caching = false,
+                  .expert_slots = small.sizing.expert_slots};
+  Core plain(model_, small);
+  const std::array<Core*, 2> cores = {&plain, &core_};
+  std::array<std::shared_ptr<RecordedSequence>, 2> sequences;
+  for (size_t i = 0; i < cores.size(); ++i)
+    cores[i]->add(sequences[i] = sequence_of(prompt_of(0, 1), tokens));
+
+  std::array<double, 2> seconds{};
+  for (size_t goal = kTokensPerTurn; !plain.idle() || !core_.idle(); goal += kTokensPerTurn) {
+    for (size_t i = 0; i < cores.size(); ++i) {
+      const Stopwatch stopwatch;
+      while (!cores[i]->idle() && sequences[i]->reply.size() < goal) cores[i]->step();
+      seconds[i] += stopwatch.seconds();
+    }
+  }
+  return seconds[0] / seconds[1];
 }
 
 std::pair<double, double> Benchmark::two_turns(int tokens) {

@@ -35,12 +35,17 @@ class Benchmark {
   // `concurrency` replies of `tokens` each, all at `depth`.
   Measurement decode(int depth, int concurrency, int tokens);
 
+  // One request's speed with the configured drafts, over its speed with none. The two take steps in
+  // turn, so that the machine's drift cancels. For one rank only.
+  double draft_gain(int tokens);
+
   // The seconds to the first token of a conversation of `tokens`, and to that of its next turn.
   std::pair<double, double> two_turns(int tokens);
   // Peak resident memory after a fifth of so many short requests, and after all.
   std::pair<uint64_t, uint64_t> many_requests(int requests);
 
  private:
+  std::shared_ptr<RecordedSequence> sequence_of(std::vector<int32_t> prompt, int reply_tokens);
   std::shared_ptr<RecordedSequence> submit(std::vector<int32_t> prompt, int reply_tokens);
   // `depth` tokens that are the same on every call, so that the prefix cache spares their prefill,
   // and `fresh` that are not.

@@ -6,6 +6,8 @@ namespace lockstep {
 namespace {
 
 constexpr double kFadePerStep = 0.98;
+// While drafts are off, this alone sets how often they are tried again.
+constexpr double kIdleFadePerStep = 0.995;
 constexpr double kHopedAcceptance = 0.7;  // counts as one observation
 constexpr int64_t kCostLifetime = 512;    // in steps
 // What a draft may add to a plain step's time. An untried depth gets the bound that favours it. No
@@ -57,15 +59,18 @@ int DraftPolicy::choose(int sequences) const {
       best_rate = rate;
       best = depth;
     }
+    // A deeper draft is tried only once this one has been right lately.
+    if (accepted_[depth - 1] < 0.5) break;
   }
   return best;
 }
 
 void DraftPolicy::record(const Step& step, double seconds) {
   ++steps_;
+  const double fade = step.draft_depth > 0 ? kFadePerStep : kIdleFadePerStep;
   for (int i = 0; i < max_depth_; ++i) {
-    tried_[i] *= kFadePerStep;
-    accepted_[i] *= kFadePerStep;
+    tried_[i] *= fade;
+    accepted_[i] *= fade;
   }
   int verified = 0;
   bool only_decodes = true;
