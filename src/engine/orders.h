@@ -43,17 +43,17 @@ class OrderSheet {
  public:
   template <typename T>
   OrderSheet& put(const T& value) {
-    static_assert(std::is_trivially_copyable_v<T> && sizeof(T) % sizeof(int32_t) == 0);
-    words_.resize(words_.size() + sizeof value / sizeof(int32_t));
-    std::memcpy(words_.data() + words_.size() - sizeof value / sizeof(int32_t), &value,
-                sizeof value);
+    static_assert(std::is_trivially_copyable_v<T>);
+    const size_t first = words_.size();
+    words_.resize(first + words_for(sizeof value));
+    std::memcpy(&words_[first], &value, sizeof value);
     return *this;
   }
   template <typename T>
   T take() {
     T value{};
     std::memcpy(static_cast<void*>(&value), &words_[next_], sizeof value);
-    next_ += sizeof value / sizeof(int32_t);
+    next_ += words_for(sizeof value);
     return value;
   }
 
@@ -67,6 +67,7 @@ class OrderSheet {
   Order receive(RankGroup& ranks);
 
  private:
+  static size_t words_for(size_t bytes) { return ceil_div(bytes, sizeof(int32_t)); }
   void put_list(std::span<const int32_t> list);
   std::span<const int32_t> take_list();
 

@@ -14,7 +14,7 @@ constexpr int kDefaultMaxTokens = 16;
 constexpr size_t kMaxPrompts = 1024;
 constexpr size_t kMaxBatchSettings = size_t{1} << 21;
 
-using Prompt = std::vector<int32_t>;
+using PromptIds = std::vector<int32_t>;
 
 size_t count_characters(std::string_view bytes) {
   return std::ranges::count_if(bytes, [](char byte) { return (byte & 0xC0) != 0x80; });
@@ -23,7 +23,7 @@ size_t count_characters(std::string_view bytes) {
 class CompletionsWriter final : public ChoicesWriter {
  public:
   CompletionsWriter(const JsonField& request, const ServedModel& model, const Sampling& sampling,
-                    std::vector<Prompt> prompts)
+                    std::vector<PromptIds> prompts)
       : ChoicesWriter({"cmpl-", "text_completion", "text_completion"}, request, model,
                       static_cast<int>(prompts.size()) * sampling.n),
         echo_(request["echo"].boolean_or(false)),
@@ -66,7 +66,7 @@ class CompletionsWriter final : public ChoicesWriter {
   // A chunk's choice has the shape of a whole one.
   JsonText whole_choice(const Output& output) override {
     const size_t prompt_index = output.choice / n_;
-    const Prompt& prompt = prompts_[prompt_index];
+    const PromptIds& prompt = prompts_[prompt_index];
     if (!output.prompt_tokens.empty()) prompt_scores_[prompt_index] = output.prompt_tokens;
     Progress& progress = progress_[output.choice];
     const bool starts = !std::exchange(progress.started, true);
@@ -122,29 +122,29 @@ class CompletionsWriter final : public ChoicesWriter {
   const bool echo_;
   const bool with_logprobs_;
   const int n_;
-  const std::vector<Prompt> prompts_;
+  const std::vector<PromptIds> prompts_;
   std::vector<std::vector<Token>> prompt_scores_;
   std::vector<Progress> progress_;
   std::vector<Output> early_;
 };
 
-Prompt read_prompt(const JsonField& field, const Engine& engine) {
+PromptIds read_prompt(const JsonField& field, const Engine& engine) {
   if (!field.is_string() && !field.is_array()) field.refuse("must be a string or token ids");
   if (field.is_string()) check_text_size(field.string().size(), engine);
-  Prompt prompt =
+  PromptIds prompt =
       field.is_string() ? engine.tokenize(field.string()) : read_token_ids(field, engine.info());
   if (prompt.empty()) field.refuse("must not be empty");
   return prompt;
 }
 
 // One prompt, or an array of them.
-std::vector<Prompt> read_prompts(const JsonField& field, const Engine& engine) {
+std::vector<PromptIds> read_prompts(const JsonField& field, const Engine& engine) {
   std::vector<JsonField> items = field.is_array() ? field.items() : std::vector<JsonField>();
   if (items.empty() || !(items.front().is_string() || items.front().is_array())) items = {field};
   if (items.size() > kMaxPrompts) {
     field.refuse(fmt::format("must hold at most {} prompts", kMaxPrompts));
   }
-  std::vector<Prompt> prompts;
+  std::vector<PromptIds> prompts;
   prompts.reserve(items.size());
   for (const JsonField& item : items) prompts.push_back(read_prompt(item, engine));
   return prompts;
@@ -182,9 +182,9 @@ Job completions_job(const JsonField& request, const ServedModel& model) {
   Job job;
   job.stream = request["stream"].boolean_or(false);
   const Sampling sampling = read_completions_sampling(request, model.engine.info());
-  std::vector<Prompt> prompts = read_prompts(request["prompt"], model.engine);
+  std::vector<PromptIds> prompts = read_prompts(request["prompt"], model.engine);
   check_batch_size(request["prompt"], prompts.size(), sampling);
-  for (const Prompt& prompt : prompts) {
+  for (const PromptIds& prompt : prompts) {
     job.requests.push_back({.prompt = prompt, .sampling = sampling});
   }
   job.writer = std::make_unique<CompletionsWriter>(request, model, sampling, std::move(prompts));

@@ -17,8 +17,8 @@ class Sibling final : public Sequence {
 
 TEST(Scheduler, StartsRequestsInOrderOfArrival) {
   FakeEngine engine(roomy_sizing());
-  std::vector<Recorded> all;
-  for (int i = 0; i < 11; ++i) all.push_back(engine.submit(random_tokens(9, i), 20 - i));
+  std::vector<Recorded> all(11);
+  for (int i = 0; i < 11; ++i) all[i] = engine.submit(random_tokens(9, i), 20 - i);
   engine.step();
   EXPECT_EQ(engine.scheduler.statistics().running, 4);
   EXPECT_EQ(engine.scheduler.statistics().waiting, 7);
@@ -84,8 +84,8 @@ TEST(Scheduler, TheYoungestGivesWayAndIsComputedAgain) {
     Sizing sizing = pool_of(4);
     sizing.prefix_caching = caching;
     FakeEngine engine(sizing);
-    std::vector<Recorded> all;
-    for (int i = 0; i < 3; ++i) all.push_back(engine.submit(random_tokens(100, i), 400));
+    std::vector<Recorded> all(3);
+    for (int i = 0; i < 3; ++i) all[i] = engine.submit(random_tokens(100, i), 400);
     for (int before = 0; all[0]->finish == Finish::kNone; engine.step()) {
       ASSERT_GE(all[0]->computed, std::exchange(before, all[0]->computed));
     }
