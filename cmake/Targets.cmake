@@ -21,7 +21,11 @@ endfunction()
 # For code that is never hot. It compiles much sooner with little optimisation, above all under the
 # sanitizers.
 function(lockstep_compile_quickly target)
-  target_compile_options(${target} PRIVATE $<IF:$<BOOL:${LOCKSTEP_SANITIZE}>,-O0,-O1>)
+  if(LOCKSTEP_SANITIZE)
+    target_compile_options(${target} PRIVATE -O0)
+  else()
+    target_compile_options(${target} PRIVATE -O1)
+  endif()
 endfunction()
 
 # lockstep_library(NAME SOURCES ... USES ...) makes lockstep_NAME from one folder of src/.
