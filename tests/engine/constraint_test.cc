@@ -119,7 +119,7 @@ TEST_F(ConstraintTest, JsonObjectGivesAnObject) {
   }
 }
 
-TEST_F(ConstraintTest, Pitfall21ARequiredCallHasItsDeclaredTypes) {
+TEST_F(ConstraintTest, SlowPitfall21ARequiredCallHasItsDeclaredTypes) {
   const Request request =
       ask({.tools = {{"weather", "", kSchema}}, .tool_choice = ToolChoice::kRequired});
   for (const Sample& one : sample(request)) {
@@ -145,7 +145,7 @@ TEST_F(ConstraintTest, Pitfall20ACallThatTheModelOpensIsCompleted) {
   expect_valid_calls(sample(request)[0].reply);
 }
 
-TEST_F(ConstraintTest, Pitfall22ThinkingEndsInsideAcceptedDrafts) {
+TEST_F(ConstraintTest, SlowPitfall22ThinkingEndsInsideAcceptedDrafts) {
   for (const bool calls : {false, true}) {
     Request request = calls ? ask({.thinking = true,
                                    .tools = {{"weather", "", kSchema}},

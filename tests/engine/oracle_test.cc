@@ -108,12 +108,12 @@ Figures trunk_figures(const std::string& name, Precision precision) {
 }
 
 // 750 tokens reach far beyond the window, where a wrong rotary base or a missing YaRN shows.
-TEST(Oracle, Pitfall2FlashMeetsLevel1) {
+TEST(Oracle, SlowPitfall2FlashMeetsLevel1) {
   SKIP_WITHOUT_SHARED();
   EXPECT_LE(trunk_figures("tiny-flash", Precision::kF32Plain).max(), kExactTolerance);
 }
 
-TEST(Oracle, FlashMeetsLevel2) {
+TEST(Oracle, SlowFlashMeetsLevel2) {
   SKIP_WITHOUT_SHARED();
   Figures figures = trunk_figures("tiny-flash", Precision::kF32);
   EXPECT_LE(figures.median(), 0.02);

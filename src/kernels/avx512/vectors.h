@@ -69,7 +69,10 @@ LOCKSTEP_INLINE Words operator>>(Words a, int bits) { return {_mm512_srli_epi32(
 
 LOCKSTEP_INLINE Floats to_floats(Words a) { return {_mm512_cvtepi32_ps(a.all)}; }
 LOCKSTEP_INLINE uint32_t greater_mask(Words a, Words b) {
-  return _mm512_cmpgt_epi32_mask(a.all, b.all);
+  // Left to itself, g++ 12 may spill the mask as 16 bits and read it back as 32.
+  uint16_t mask = _mm512_cmpgt_epi32_mask(a.all, b.all);
+  asm("" : "+r"(mask));
+  return mask;
 }
 
 template <int kBit>
