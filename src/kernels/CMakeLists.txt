@@ -1,6 +1,8 @@
 set(tables portable/table.cc)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND tables avx2/table.cc avx512/table.cc)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(APPEND tables neon/table.cc)
 endif()
 
 lockstep_library(kernels SOURCES kernels.cc ${tables} USES lockstep_base)

@@ -1,5 +1,9 @@
 #include "kernels/kernels.h"
 
+#if defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
 #include <algorithm>
 #include <string>
 
@@ -16,6 +20,10 @@ extern const Kernels kKernels;
 namespace avx512 {
 extern const Kernels kKernels;
 }
+namespace neon {
+extern const Kernels kKernels;
+const Kernels& kernels_with_i8mm();
+}  // namespace neon
 
 namespace {
 
@@ -29,6 +37,10 @@ std::vector<const Kernels*> supported_tables() {
       __builtin_cpu_supports("avx512vnni")) {
     tables.push_back(&avx512::kKernels);
   }
+#elif defined(__aarch64__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return tables;
+  const bool i8mm = (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+  tables.push_back(i8mm ? &neon::kernels_with_i8mm() : &neon::kKernels);
 #endif
   return tables;
 }
