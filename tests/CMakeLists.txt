@@ -24,3 +24,7 @@ foreach(folder IN LISTS LOCKSTEP_FOLDERS)
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+if(LOCKSTEP_FUZZ)
+  add_subdirectory(fuzz)
+endif()
