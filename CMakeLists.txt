@@ -9,6 +9,9 @@ if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+if(PROJECT_IS_TOP_LEVEL)
+  include(GNUInstallDirs)
+endif()
 include(cmake/Targets.cmake)
 
 find_package(Threads REQUIRED)
@@ -20,14 +23,23 @@ find_package(nlohmann_json 3.10 REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
 # Each folder uses only those before it.
 set(LOCKSTEP_FOLDERS base kernels checkpoint text cache parallel model engine server cli)
+if(NOT PROJECT_IS_TOP_LEVEL)
+  # A parent project gets the library alone.
+  list(REMOVE_ITEM LOCKSTEP_FOLDERS server cli)
+endif()
 foreach(folder IN LISTS LOCKSTEP_FOLDERS)
   add_subdirectory(src/${folder})
 endforeach()
+include(cmake/Library.cmake)
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+
 add_subdirectory(examples)
+include(cmake/Install.cmake)
 
 if(LOCKSTEP_BUILD_TESTS)
   enable_testing()

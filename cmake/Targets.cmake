@@ -8,6 +8,10 @@ function(lockstep_configure target)
   # A fused multiply-add that the compiler chose would change bits between instruction sets.
   target_compile_options(${target} PRIVATE
     -ffp-contract=off -fno-fast-math -fno-math-errno -Wall -Wextra -Wshadow)
+  if(NOT PROJECT_IS_TOP_LEVEL)
+    # A parent that names no build type would get kernels too slow to use.
+    target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O3>)
+  endif()
   if(LOCKSTEP_WERROR)
     target_compile_options(${target} PRIVATE -Werror)
   endif()

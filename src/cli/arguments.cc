@@ -12,6 +12,7 @@
 #include "cli/launcher.h"
 #include "cli/on_ranks.h"
 #include "cli/terminal.h"
+#include "cli/version.h"
 
 namespace lockstep {
 namespace {
@@ -80,8 +81,8 @@ class Flags {
   }
 
   // The names are those of the enumerators, in order.
-  template <typename Enum>
-  void choice(const std::string& name, Enum& value, const std::vector<std::string>& names,
+  template <typename Enum, typename Target>
+  void choice(const std::string& name, Target& value, const std::vector<std::string>& names,
               const std::string& help) {
     custom(name, CLI::detail::join(names, "|").c_str(), help,
            [&value, names](const std::string& typed) {
@@ -112,6 +113,8 @@ class Flags {
   CLI::App& command_;
 };
 
+std::vector<std::string> precision_names() { return {"int8", "f32", "f32-plain"}; }
+
 void add_model_name(Flags& flags, ModelArguments& model) {
   flags
       .custom("MODEL", "",
@@ -130,11 +133,11 @@ void add_model_flags(Flags& flags, ModelArguments& model) {
   options.progress = progress_bar("Reading");
   add_model_name(flags, model);
   flags.section("Engine (only --precision changes a result)");
-  flags.choice("--precision", options.precision, {"int8", "f32", "f32-plain"}, "Arithmetic (int8)");
+  flags.choice<Precision>("--precision", options.precision, precision_names(), "Arithmetic (int8)");
   flags.number("--threads", options.threads, 1, 1024,
                "Threads of each rank (the physical cores allowed)");
-  flags.choice("--isa", options.isa, {"auto", "portable", "avx2", "avx512", "neon"},
-               "Instruction set (auto)");
+  flags.choice<Isa>("--isa", options.isa, {"auto", "portable", "avx2", "avx512", "neon"},
+                    "Instruction set (auto)");
   flags.number("--tp,--tensor-parallel-size", model.ranks, 1, 1024,
                "Ranks, a divisor of the model's output groups (1, or what mpirun started)");
   flags.number("--max-model-len", options.max_model_len, 1, INT_MAX,
@@ -166,8 +169,8 @@ void add_reply_flags(Flags& flags, ConversationArguments& conversation,
                      SamplingArguments& sampling) {
   flags.text("--system", "TEXT", conversation.system, "A system message");
   flags.toggle("--thinking,!--no-thinking", conversation.thinking, "Reason before answering (off)");
-  flags.choice("--reasoning-effort", conversation.effort, {"low", "high", "max"},
-               "How hard to reason (low); the others turn thinking on");
+  flags.choice<Effort>("--reasoning-effort", conversation.effort, {"low", "high", "max"},
+                       "How hard to reason (low); the others turn thinking on");
   flags.section("Sampling (defaults come from the model's generation_config.json)");
   Sampling& others = sampling.others;
   flags.number("--max-tokens", others.max_tokens, 0, INT_MAX,
@@ -252,6 +255,24 @@ void add_verify(Flags flags, VerifyArguments& arguments) {
   add_model_flags(flags, arguments.model);
 }
 
+void add_perplexity(Flags flags, PerplexityArguments& arguments) {
+  PerplexitySettings& settings = arguments.settings;
+  flags
+      .custom("--file", "TEXT", "The file to score, in UTF-8 and of any length",
+              [&settings](const std::string& typed) { settings.text_file = typed; })
+      ->required();
+  flags.number(
+      "--window", settings.window, 2, INT_MAX,
+      fmt::format("Tokens that are run together, BOS included ({})", kDefaultPerplexityWindow));
+  flags.number("--max-tokens", settings.max_tokens, int64_t{1}, INT64_MAX,
+               "Score only the first N tokens");
+  flags.choice<Precision>(
+      "--compare", settings.reference, precision_names(),
+      "Score again in this precision; report KL divergence and top-1 agreement");
+  flags.toggle("--json", arguments.json, "Print JSON");
+  add_model_flags(flags, arguments.model);
+}
+
 void add_logits(Flags flags, LogitsArguments& arguments) {
   flags.text("--tokens", "IN", arguments.tokens_file, "A file with a JSON array of token ids")
       ->required();
@@ -284,10 +305,9 @@ void add_bench(Flags flags, BenchArguments& arguments) {
 
 void add_synth(Flags flags, SynthArguments& arguments) {
   flags
-      .text("PRESET", "", arguments.preset,
-            "tiny (a few MB), slice (5 GB) or flash (Flash's true size)")
+      .text("PRESET", "tiny|slice|flash", arguments.preset, "A few MB, 5 GB, or Flash's true size")
       ->required()
-      ->check(CLI::IsMember({"tiny", "slice", "flash"}));
+      ->check(CLI::IsMember({"tiny", "slice", "flash"}).description(""));
   flags.text("DIR", "", arguments.folder, "The folder to write")->required();
   flags.number("--seed", arguments.seed, uint64_t{0}, UINT64_MAX, "Decides every weight (0)");
   flags.number(
@@ -313,12 +333,46 @@ std::vector<std::string> words_of(const std::vector<std::string>& given) {
   return words;
 }
 
+// The words that may follow `before`. None means a file's name, or free text.
+std::vector<std::string> next_words(const CLI::App& app, std::span<const std::string> before,
+                                    bool begun_flag) {
+  std::vector<std::string> words;
+  const CLI::App* command = &app;
+  for (const CLI::App* each : app.get_subcommands({})) {
+    if (before.empty()) words.push_back(each->get_name());
+    if (!before.empty() && before.front() == each->get_name()) command = each;
+  }
+  for (const CLI::Option* option : command->get_options()) {
+    const bool awaits_value = !before.empty() && option->get_items_expected_min() > 0 &&
+                              (option->nonpositional() ? option->check_name(before.back())
+                                                       : before.size() == 1 && !begun_flag);
+    if (awaits_value) {
+      // A type such as "auto|N" lists choices, and its capitals stand for other values.
+      words = CLI::detail::split(option->get_type_name(), '|');
+      std::erase_if(words, [](const std::string& word) { return word[0] < 'a'; });
+      return words;
+    }
+    if (!begun_flag) continue;
+    for (const std::string& name : option->get_lnames()) words.push_back("--" + name);
+  }
+  return words;
+}
+
+// For the shell: prints what the last of the words may become, a line each.
+void print_completions(const CLI::App& app, std::span<const std::string> words) {
+  const std::string& begun = words.back();
+  for (const std::string& word :
+       next_words(app, words.first(words.size() - 1), begun.starts_with('-'))) {
+    if (word.starts_with(begun)) print_now(word + "\n");
+  }
+}
+
 }  // namespace
 
 int run_command_line(int argc, const char* const* argv) {
   CLI::App app("Runs DeepSeek V4 on CPUs, with the same bits however the work is arranged.",
                "lockstep");
-  app.set_version_flag("--version", "lockstep " LOCKSTEP_VERSION);
+  app.set_version_flag("--version", describe_version());
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(38);
   const std::vector<std::string> given =
@@ -354,6 +408,10 @@ int run_command_line(int argc, const char* const* argv) {
   add_verify(
       command("verify", "Check that no arrangement of the work changes a bit", run_verify, verify),
       verify);
+  PerplexityArguments perplexity;
+  add_perplexity(command("perplexity", "Score a text, and compare two precisions on it",
+                         run_perplexity, perplexity),
+                 perplexity);
   LogitsArguments logits;
   add_logits(
       command("logits", "Write the logits after each of the given tokens", run_logits, logits),
@@ -373,6 +431,10 @@ int run_command_line(int argc, const char* const* argv) {
                     run_synth, synth),
             synth);
 
+  if (given.size() >= 2 && given[0] == "__complete") {
+    print_completions(app, std::span(given).subspan(1));
+    return 0;
+  }
   try {
     app.parse(words_of(given));
   } catch (const CLI::ParseError& error) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/guard.h"
+#include "engine/perplexity.h"
 #include "lockstep/engine.h"
 #include "server/server.h"
 
@@ -73,6 +74,13 @@ struct VerifyArguments {
   std::string text_file;
 };
 int run_verify(const VerifyArguments& arguments);
+
+struct PerplexityArguments {
+  ModelArguments model;
+  PerplexitySettings settings;
+  bool json = false;
+};
+int run_perplexity(const PerplexityArguments& arguments);
 
 struct LogitsArguments {
   ModelArguments model;

@@ -13,11 +13,13 @@ namespace fs = std::filesystem;
 fs::path find_demo_model() {
   std::error_code ignored;
   const fs::path program = fs::read_symlink("/proc/self/exe", ignored).parent_path();
-  for (const fs::path& folder : {program / "../share/lockstep/demo", program / "../models/demo",
-                                 fs::path(LOCKSTEP_DEMO_MODEL)}) {
+  const fs::path installed = (program / LOCKSTEP_INSTALLED_DEMO_MODEL).lexically_normal();
+  for (const fs::path& folder :
+       {installed, program / "../models/demo", fs::path(LOCKSTEP_DEMO_MODEL)}) {
     if (fs::exists(folder / "config.json", ignored)) return fs::canonical(folder);
   }
-  fail("the demo model is not at {}. Restore it, or name a MODEL.", LOCKSTEP_DEMO_MODEL);
+  fail("the demo model is not at {} or {}. Restore it, or name a MODEL.", installed.string(),
+       LOCKSTEP_DEMO_MODEL);
 }
 
 }  // namespace

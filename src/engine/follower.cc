@@ -52,6 +52,13 @@ void follow_orders(RankGroup& ranks, std::string_view model_name, Options option
             [&] { follower = std::make_unique<Follower>(*model, sheet.take<Sizing>()); });
       } else if (order == Order::kLoad) {
         model->load();
+      } else if (order == Order::kChangePrecision) {
+        options.precision = sheet.take<Precision>();
+        // Rank 0 waits, because its next plan counts on this memory.
+        ranks.together([&] {
+          follower.reset();
+          model.reset();
+        });
       } else {
         follower.reset();
         model.reset();

@@ -15,7 +15,8 @@ enum class Order : int32_t {
   kLoad,  // read the weights
   kOpen,  // make caches and an executor of this Sizing
   kStep,
-  kPage,  // this cache page was read from disk; its bytes follow
+  kPage,             // this cache page was read from disk; its bytes follow
+  kChangePrecision,  // free the model; the next one has this Precision
   kStop,
 };
 
