@@ -63,8 +63,9 @@ struct Conversation {
 
   std::vector<Tool> tools{};
   ToolChoice tool_choice = ToolChoice::kAuto;
-  std::string response_schema{};  // A JSON schema, or kJsonObject. Empty for none.
-  bool strict_response = false;   // As a tool's `strict`.
+  bool parallel_tool_calls = true;  // Whether a reply may hold more than one call.
+  std::string response_schema{};    // A JSON schema, or kJsonObject. Empty for none.
+  bool strict_response = false;     // As a tool's `strict`.
 
   // The last message is the assistant's, and the reply continues it.
   bool continue_last_message = false;

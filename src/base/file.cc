@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <memory>
@@ -19,11 +18,26 @@ namespace {
 [[noreturn]] void fail_with_errno(std::string_view action, const std::filesystem::path& path) {
   const int code = errno;
   const char* mend = "";
-  if (code == ENOENT) mend = " Check the path.";
+  if (code == ENOENT) {
+    mend = is_listed(path) ? " It is a dangling link: download it again, or copy what it points to."
+                           : " Check the path.";
+  }
   if (code == EACCES || code == EROFS) mend = " Check the permissions, or choose another place.";
   if (code == ENOSPC || code == EDQUOT) mend = " Free some space, or choose another disk.";
+  if (code == EFBIG)
+    mend = " Raise the limit on a file's size (ulimit -f), or choose another disk.";
+  if (code == EMFILE) mend = " Raise the limit on open files (ulimit -n).";
+  if (code == EIO || code == ESTALE || code == ENOTCONN) mend = " Check the disk and its mount.";
   if (code == EISDIR) mend = " Name a file.";
   fail("cannot {} {}: {}.{}", action, path.string(), std::generic_category().message(code), mend);
+}
+
+FileStamp stamp_of(const struct stat& status) {
+  return {static_cast<int64_t>(status.st_dev),
+          static_cast<int64_t>(status.st_ino),
+          status.st_size,
+          {status.st_mtim.tv_sec, status.st_mtim.tv_nsec},
+          {status.st_ctim.tv_sec, status.st_ctim.tv_nsec}};
 }
 
 }  // namespace
@@ -32,11 +46,14 @@ File::File(std::filesystem::path path, int descriptor)
     : path_(std::move(path)), descriptor_(descriptor) {}
 
 File::File(File&& other) noexcept
-    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+    : path_(std::move(other.path_)),
+      descriptor_(std::exchange(other.descriptor_, -1)),
+      opened_(other.opened_) {}
 
 File& File::operator=(File&& other) noexcept {
   std::swap(path_, other.path_);
   std::swap(descriptor_, other.descriptor_);
+  std::swap(opened_, other.opened_);
   return *this;
 }
 
@@ -52,6 +69,7 @@ File File::open(const std::filesystem::path& path) {
   struct stat status {};
   if (::fstat(descriptor, &status) != 0) fail_with_errno("examine", path);
   if (!S_ISREG(status.st_mode)) fail("{} is not a regular file. Name a file.", path.string());
+  file.opened_ = stamp_of(status);
   return file;
 }
 
@@ -61,10 +79,19 @@ File File::create(const std::filesystem::path& path, unsigned mode) {
   return {path, descriptor};
 }
 
-uint64_t File::size() const {
+uint64_t File::size() const { return static_cast<uint64_t>(stamp().bytes); }
+
+FileStamp File::stamp() const {
   struct stat status {};
   if (::fstat(descriptor_, &status) != 0) fail_with_errno("examine", path_);
-  return static_cast<uint64_t>(status.st_size);
+  return stamp_of(status);
+}
+
+void File::check_unchanged() const {
+  const FileStamp now = stamp();
+  if (now.bytes == opened_.bytes && now.modified == opened_.modified) return;
+  throw FileChanged(fmt::format("{} {} while in use. Start again once the file is whole.",
+                                path_.string(), now.bytes < opened_.bytes ? "shrank" : "changed"));
 }
 
 void File::read(uint64_t offset, std::span<std::byte> out) const {
@@ -103,6 +130,11 @@ void File::resize(uint64_t bytes) const {
 
 void File::sync() const {
   if (::fsync(descriptor_) != 0) fail_with_errno("write", path_);
+}
+
+bool is_listed(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
 }
 
 std::string read_file(const std::filesystem::path& path, uint64_t limit) {

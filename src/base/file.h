@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -7,7 +8,26 @@
 #include <string>
 #include <string_view>
 
+#include "lockstep/error.h"
+
 namespace lockstep {
+
+// Which file this is, and which version of it. Times are seconds and nanoseconds.
+struct FileStamp {
+  int64_t device = 0;
+  int64_t inode = 0;
+  int64_t bytes = 0;
+  std::array<int64_t, 2> modified{};
+  std::array<int64_t, 2> status_changed{};
+
+  bool operator==(const FileStamp&) const = default;
+};
+
+// What is read from the file now may not belong with what was read before.
+class FileChanged : public Error {
+ public:
+  using Error::Error;
+};
 
 // An open regular file. Reads and writes name their offset, so threads may share one.
 // Every failure throws an Error that names the path.
@@ -23,6 +43,10 @@ class File {
 
   const std::filesystem::path& path() const { return path_; }
   uint64_t size() const;
+  FileStamp stamp() const;
+  // Throws FileChanged if the file has been written to since open(). Renaming, replacing or
+  // removing it does no harm. Call it after a read, since a write dates the file first.
+  void check_unchanged() const;
 
   // Fills all of `out`; a file that ends first is an error.
   void read(uint64_t offset, std::span<std::byte> out) const;
@@ -39,7 +63,12 @@ class File {
 
   std::filesystem::path path_;
   int descriptor_;
+  FileStamp opened_;
 };
+
+// True for a dangling link too, which gets its own message when it is opened. So a file that may be
+// absent is never passed over because its link is broken.
+bool is_listed(const std::filesystem::path& path);
 
 // Reads a whole file, pipe or /proc entry, and refuses one that is longer than `limit` bytes.
 std::string read_file(const std::filesystem::path& path, uint64_t limit = uint64_t{256} << 20);

@@ -25,11 +25,9 @@ Topology discover(const std::vector<int>& cpus = {}) {
   }
   hwloc_bitmap_t allowed = hwloc_bitmap_alloc();
   for (const int cpu : cpus) hwloc_bitmap_set(allowed, cpu);
-  if (!cpus.empty()) {
-    hwloc_set_cpubind(machine, allowed, HWLOC_CPUBIND_PROCESS);
-    // Not strict: memory comes from elsewhere once those nodes are full.
-    hwloc_set_membind(machine, allowed, HWLOC_MEMBIND_BIND, 0);
-  }
+  // Memory is left unbound, since Linux takes a page from the node of the thread that first touches
+  // it. A loose binding to several nodes can mean the first alone, and would undo numactl's policy.
+  if (!cpus.empty()) hwloc_set_cpubind(machine, allowed, HWLOC_CPUBIND_PROCESS);
   if (!cpus.empty() || hwloc_get_cpubind(machine, allowed, HWLOC_CPUBIND_PROCESS) == 0) {
     hwloc_topology_restrict(machine, allowed, HWLOC_RESTRICT_FLAG_REMOVE_CPULESS);
   }

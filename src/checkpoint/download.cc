@@ -15,7 +15,7 @@ void check_exists(const fs::path& path) {
   std::error_code error;
   if (fs::status(path, error).type() != fs::file_type::not_found) return;
   const std::string target = fs::read_symlink(path, error).string();
-  if (error) fail("{} is missing. Download it into that folder.", path.string());
+  if (error) fail("{} is missing. {}", path.string(), how_to_complete(path.parent_path()));
   fail("{} is a dangling link to {}. {}", path.string(), target,
        target.find(kAnnexPath) != std::string::npos
            ? "Run `git annex get` in its folder."
@@ -50,6 +50,19 @@ void check_text(const fs::path& path, std::string_view text) {
 }
 
 }  // namespace
+
+std::string how_to_complete(const fs::path& folder) {
+  constexpr std::string_view kPrefix = "models--";
+  const fs::path snapshots = (folder / "").parent_path().parent_path();
+  std::string name = snapshots.parent_path().filename().string();
+  const size_t separator = name.find("--", kPrefix.size());
+  if (snapshots.filename() != "snapshots" || !name.starts_with(kPrefix) ||
+      separator == std::string::npos) {
+    return "Complete the download into that folder.";
+  }
+  return fmt::format("The download is unfinished: `hf download {}` completes it.",
+                     name.replace(separator, 2, "/").substr(kPrefix.size()));
+}
 
 File open_download(const fs::path& path) {
   check_exists(path);

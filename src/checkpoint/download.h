@@ -7,6 +7,9 @@
 
 namespace lockstep {
 
+// The mend for a file that `folder` lacks. In the Hugging Face cache, it is the command to run.
+std::string how_to_complete(const std::filesystem::path& folder);
+
 // Opens a file of a checkpoint, and names what a failed download leaves in a file's place: nothing,
 // a dangling link, an empty file, a Git LFS or git-annex pointer, a web page, or a GGUF file.
 File open_download(const std::filesystem::path& path);

@@ -1,11 +1,9 @@
 #include "checkpoint/identity.h"
 
 #include <fmt/format.h>
-#include <sys/stat.h>
 #include <xxhash.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <mutex>
 #include <optional>
@@ -48,28 +46,11 @@ Digest config_digest(const Config& config) {
   return sha256({std::as_bytes(std::span(text))});
 }
 
-// Device, inode, length, and the seconds and nanoseconds of mtime and of ctime.
-using Stamp = std::array<int64_t, 7>;
-
-Stamp stamp_of(const fs::path& path) {
-  struct stat status {};
-  if (::stat(path.c_str(), &status) != 0) {
-    fail("{} went missing while in use. Restore the file.", path.string());
-  }
-  return {static_cast<int64_t>(status.st_dev),
-          static_cast<int64_t>(status.st_ino),
-          status.st_size,
-          status.st_mtim.tv_sec,
-          status.st_mtim.tv_nsec,
-          status.st_ctim.tv_sec,
-          status.st_ctim.tv_nsec};
-}
-
 // Within one tick of the file system's clock, a file can change again and keep its stamp.
-bool has_settled(const Stamp& stamp) {
+bool has_settled(const FileStamp& stamp) {
   using namespace std::chrono;
-  const auto changed = seconds(stamp[5]) + nanoseconds(stamp[6]);
-  const auto tick = milliseconds(stamp[6] == 0 ? 2000 : 20);
+  const auto changed = seconds(stamp.status_changed[0]) + nanoseconds(stamp.status_changed[1]);
+  const auto tick = milliseconds(stamp.status_changed[1] == 0 ? 2000 : 20);
   return system_clock::now().time_since_epoch() > changed + tick;
 }
 
@@ -79,16 +60,16 @@ struct Memo {
   Digest seal{};
 };
 
-Digest seal_of(const Stamp& stamp, const Digest& digest) {
-  return sha256({std::as_bytes(std::span(stamp)), digest});
+Digest seal_of(const FileStamp& stamp, const Digest& digest) {
+  return sha256({std::as_bytes(std::span(&stamp, 1)), digest});
 }
 
-fs::path memo_path(const fs::path& folder, const Stamp& stamp) {
-  return folder / fmt::format("{:x}-{:x}.lockstep-shard", static_cast<uint64_t>(stamp[0]),
-                              static_cast<uint64_t>(stamp[1]));
+fs::path memo_path(const fs::path& folder, const FileStamp& stamp) {
+  return folder / fmt::format("{:x}-{:x}.lockstep-shard", static_cast<uint64_t>(stamp.device),
+                              static_cast<uint64_t>(stamp.inode));
 }
 
-std::optional<Digest> recall(const fs::path& folder, const Stamp& stamp) try {
+std::optional<Digest> recall(const fs::path& folder, const FileStamp& stamp) try {
   if (folder.empty()) return {};
   Memo memo;
   File::open(memo_path(folder, stamp)).read(0, std::as_writable_bytes(std::span(&memo, 1)));
@@ -98,7 +79,7 @@ std::optional<Digest> recall(const fs::path& folder, const Stamp& stamp) try {
   return {};
 }
 
-void remember(const fs::path& folder, const Stamp& stamp, const Digest& digest) try {
+void remember(const fs::path& folder, const FileStamp& stamp, const Digest& digest) try {
   if (folder.empty()) return;
   const Memo memo = {digest, seal_of(stamp, digest)};
   create_private_folder(folder);
@@ -124,8 +105,8 @@ Digest hash_file(const File& file, ThreadPool& pool, const std::function<void(ui
 }
 
 struct Shard {
-  fs::path path;
-  Stamp stamp;
+  const File* file;  // Not its path, which may name another file by now.
+  FileStamp stamp;
   std::optional<Digest> digest;
 };
 
@@ -135,8 +116,8 @@ std::vector<Shard> list_shards(const Checkpoint& checkpoint, const fs::path& mem
   std::set<const File*> seen;
   for (const auto& [name, tensor] : checkpoint.tensors()) {
     if (!seen.insert(tensor.file.get()).second) continue;
-    const Stamp stamp = stamp_of(tensor.file->path());
-    shards.push_back({tensor.file->path(), stamp, recall(memo_folder, stamp)});
+    const FileStamp stamp = tensor.file->stamp();
+    shards.push_back({tensor.file.get(), stamp, recall(memo_folder, stamp)});
   }
   return shards;
 }
@@ -147,7 +128,7 @@ Digest weights_identity(const Checkpoint& checkpoint, const fs::path& memo_folde
                         const std::function<void(uint64_t done, uint64_t total)>& progress) {
   const std::vector<Shard> shards = list_shards(checkpoint, memo_folder);
   uint64_t total = 0;
-  for (const Shard& shard : shards) total += shard.digest ? 0 : shard.stamp[2];
+  for (const Shard& shard : shards) total += shard.digest ? 0 : shard.stamp.bytes;
   uint64_t done = 0;
   std::mutex mutex;
   const auto on_read = [&](uint64_t bytes) {
@@ -163,10 +144,10 @@ Digest weights_identity(const Checkpoint& checkpoint, const fs::path& memo_folde
       continue;
     }
     const bool settled = has_settled(shard.stamp);
-    digests.push_back(hash_file(File::open(shard.path), pool, on_read));
-    if (stamp_of(shard.path) != shard.stamp) {
+    digests.push_back(hash_file(*shard.file, pool, on_read));
+    if (shard.file->stamp() != shard.stamp) {
       fail("{} changed while it was being read. Start again once it is complete.",
-           shard.path.string());
+           shard.file->path().string());
     }
     if (settled) remember(memo_folder, shard.stamp, digests.back());
   }

@@ -1,7 +1,12 @@
 #include "checkpoint/locate.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 #include <vector>
 
@@ -19,8 +24,33 @@ std::string environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-fs::path expand_home(const std::string& path) {
-  return path == "~" || path.starts_with("~/") ? environment("HOME") + path.substr(1) : path;
+// As Python's expanduser: `~` and `~USER`. A service may run without HOME.
+std::string expand_home(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const size_t end = std::min(path.find('/'), path.size());
+  if (end == 1 && !environment("HOME").empty()) return environment("HOME") + path.substr(1);
+  const passwd* user =
+      end == 1 ? ::getpwuid(::getuid()) : ::getpwnam(path.substr(1, end - 1).c_str());
+  return user != nullptr ? user->pw_dir + path.substr(end) : path;
+}
+
+// As Python's expandvars: `$NAME` and `${NAME}`, if set. Unit and .env files leave them unexpanded.
+std::string expand_variables(std::string path) {
+  const auto in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  for (size_t at = path.find('$'); at != std::string::npos; at = path.find('$', at)) {
+    const bool braced = path[at + 1] == '{';
+    const size_t first = at + (braced ? 2 : 1);
+    size_t end = first;
+    while (in_name(path[end])) ++end;
+    const char* value = std::getenv(path.substr(first, end - first).c_str());
+    if (value == nullptr || (braced && path[end] != '}')) {
+      at = end;
+      continue;
+    }
+    path.replace(at, end + (braced ? 1 : 0) - at, value);
+    at += std::strlen(value);
+  }
+  return path;
 }
 
 // The order is that of the huggingface_hub package.
@@ -30,7 +60,7 @@ fs::path hub_cache() {
                                         {"HF_HOME", "/hub"},
                                         {"XDG_CACHE_HOME", "/huggingface/hub"}}) {
     const std::string value = environment(variable);
-    if (!value.empty()) return expand_home(value + below);
+    if (!value.empty()) return expand_variables(expand_home(value + below));
   }
   return expand_home("~/.cache/huggingface/hub");
 }
@@ -75,13 +105,17 @@ bool is_hub_word(std::string_view word) {
 // no such file, and then the only snapshot is meant. Empty if there is none.
 fs::path find_snapshot(const fs::path& repository) {
   const fs::path snapshots = repository / "snapshots";
-  std::error_code ignored;
-  if (fs::is_regular_file(repository / "refs/main", ignored)) {
+  std::error_code error;
+  if (fs::is_regular_file(repository / "refs/main", error)) {
     std::string revision = read_file(repository / "refs/main");
     revision.erase(revision.find_last_not_of(" \r\n") + 1);
     return is_hub_word(revision) && is_folder(snapshots / revision) ? snapshots / revision : "";
   }
-  const std::vector<fs::path> revisions = entries_of(snapshots);
+  if (error == std::errc::permission_denied) {
+    fail("cannot read {}: {}. Let this user read the cache.", repository.string(), error.message());
+  }
+  std::vector<fs::path> revisions = entries_of(snapshots);
+  std::erase_if(revisions, [](const fs::path& path) { return !is_folder(path); });
   if (revisions.size() > 1) {
     fail("{} holds several revisions, and none is marked as main. Name one of its folders.",
          snapshots.string());

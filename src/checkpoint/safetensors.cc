@@ -29,13 +29,28 @@ struct TypeInfo {
 };
 
 constexpr auto kTypes = std::to_array<TypeInfo>({
-    {"I8", DType::kI8, 8},         {"F8_E8M0", DType::kE8m0, 8},  {"F8_E4M3", DType::kE4m3, 8},
-    {"BF16", DType::kBf16, 16},    {"F32", DType::kF32, 32},      {"I32", DType::kI32, 32},
-    {"I64", DType::kI64, 64},      {"BOOL", DType::kOther, 8},    {"U8", DType::kOther, 8},
-    {"F4", DType::kOther, 4},      {"F6_E2M3", DType::kOther, 6}, {"F6_E3M2", DType::kOther, 6},
-    {"F8_E5M2", DType::kOther, 8}, {"F16", DType::kOther, 16},    {"I16", DType::kOther, 16},
-    {"U16", DType::kOther, 16},    {"U32", DType::kOther, 32},    {"U64", DType::kOther, 64},
-    {"F64", DType::kOther, 64},    {"C64", DType::kOther, 64},
+    {"I8", DType::kI8, 8},
+    {"F8_E8M0", DType::kE8m0, 8},
+    {"F8_E4M3", DType::kE4m3, 8},
+    {"BF16", DType::kBf16, 16},
+    {"F32", DType::kF32, 32},
+    {"I32", DType::kI32, 32},
+    {"I64", DType::kI64, 64},
+    {"BOOL", DType::kOther, 8},
+    {"U8", DType::kOther, 8},
+    {"F4", DType::kOther, 4},
+    {"F6_E2M3", DType::kOther, 6},
+    {"F6_E3M2", DType::kOther, 6},
+    {"F8_E5M2", DType::kOther, 8},
+    {"F16", DType::kOther, 16},
+    {"I16", DType::kOther, 16},
+    {"U16", DType::kOther, 16},
+    {"U32", DType::kOther, 32},
+    {"U64", DType::kOther, 64},
+    {"F64", DType::kOther, 64},
+    {"C64", DType::kOther, 64},
+    {"F8_E4M3FNUZ", DType::kOther, 8},
+    {"F8_E5M2FNUZ", DType::kOther, 8},
 });
 
 const TypeInfo& info_of(DType type) { return *std::ranges::find(kTypes, type, &TypeInfo::type); }
@@ -164,7 +179,14 @@ void Tensor::read(uint64_t from, std::span<std::byte> out) const {
     fail("{}: cannot read {} bytes at byte {} of tensor {}, which has {}.", file->path().string(),
          out.size(), from, name, bytes);
   }
-  file->read(offset + from, out);
+  // Experts are read long after the other weights, and must come from the same file.
+  try {
+    file->read(offset + from, out);
+  } catch (const Error&) {
+    file->check_unchanged();
+    throw;
+  }
+  file->check_unchanged();
 }
 
 std::vector<float> Tensor::read_floats() const {

@@ -12,30 +12,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// True for a dangling link too, which gets its own message when it is opened.
-bool is_listed(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 fs::path find_single_shard(const fs::path& folder) {
   if (is_listed(folder / "model.safetensors")) return folder / "model.safetensors";
   std::vector<fs::path> shards;
   std::error_code error;
   for (fs::directory_iterator it(folder, error), end; it != end; it.increment(error)) {
-    if (it->path().extension() == ".safetensors") shards.push_back(it->path());
+    // macOS leaves a hidden `._NAME` beside each file that it copies to another kind of disk.
+    const bool hidden = it->path().filename().string().starts_with('.');
+    if (it->path().extension() == ".safetensors" && !hidden) shards.push_back(it->path());
   }
   if (error) fail("cannot list {}: {}. Check the permissions.", folder.string(), error.message());
   if (shards.empty()) {
-    fail("{} holds no weights: neither {} nor a .safetensors file. Download them into it.",
-         folder.string(), kIndexFile);
+    fail("{} holds no weights: neither {} nor a .safetensors file. {}", folder.string(), kIndexFile,
+         how_to_complete(folder));
   }
   const std::string stem = shards.front().stem().string();
   const bool one_of_several =
       stem.find("-of-") != std::string::npos && !stem.ends_with("-of-00001");
   if (shards.size() > 1 || one_of_several) {
-    fail("{} is missing, and the weights are in several shards. Download it into that folder.",
-         (folder / kIndexFile).string());
+    fail("{} is missing, and the weights are in several shards. {}", (folder / kIndexFile).string(),
+         how_to_complete(folder));
   }
   return shards.front();
 }

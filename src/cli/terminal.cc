@@ -46,9 +46,11 @@ class ProgressBar {
     const int shown = terminal_ ? percent : percent / 10 * 10;
     if (shown > last_shown_ && started_->seconds() > 0.3) {
       last_shown_ = shown;
-      fmt::print(stderr, "{}{} [{:<{}}] {:3}% of {}{}", terminal_ ? "\r" : "", label_,
-                 std::string(shown * kWidth / 100, '#'), kWidth, shown, format_size(total),
-                 terminal_ && done < total ? "" : "\n");
+      const std::string line =
+          fmt::format("{}{} [{:<{}}] {:3}% of {}{}", terminal_ ? "\r" : "", label_,
+                      std::string(shown * kWidth / 100, '#'), kWidth, shown, format_size(total),
+                      terminal_ && done < total ? "" : "\n");
+      std::fputs(line.c_str(), stderr);  // Unlike fmt::print, it does not throw if nobody reads.
     }
     if (done == total) *this = ProgressBar(label_);
   }

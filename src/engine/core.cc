@@ -63,6 +63,10 @@ void Core::step() {
       workshop_.executor.run(step);
       account_time(step, stopwatch.seconds());
       scheduler_.complete(step);
+    } catch (const FileChanged& error) {
+      // The weights on disk may no longer be those in memory, and only a restart mends that.
+      if (ranks_ != nullptr) ranks_->abandon(error.what());
+      throw;
     } catch (const Error& error) {
       // A shard could not be read. Nothing of this step has been kept, but other ranks are still in
       // it.

@@ -107,7 +107,7 @@ class Engine::Implementation {
       // The books may be wrong now, so no further token is trusted.
       std::unique_lock lock(mutex_);
       const std::string fault = fault_ =
-          fmt::format("the engine has stopped: {}. Restart it.", error.what());
+          fmt::format("the engine has stopped and needs a restart: {}", error.what());
       for (std::shared_ptr<Sequence>& sequence : std::exchange(inbox_, {}))
         core_->add(std::move(sequence));
       lock.unlock();

@@ -14,7 +14,7 @@ namespace {
 Sampling read_default_sampling(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / "generation_config.json";
   Sampling sampling;
-  if (!std::filesystem::exists(path)) return sampling;
+  if (!is_listed(path)) return sampling;
   const JsonDocument document(read_file(path), path.string());
   const JsonField file = document.root();
   const auto read = [&](const char* key, float& value, double least, double most) {
@@ -67,7 +67,8 @@ FrontEnd::Prepared FrontEnd::prepare(Request request) const {
       Prompt prompt = format.render_prompt(*request.conversation);
       request.prompt = std::move(prompt.tokens);
       reply_start = prompt.reply_start;
-      parser.emplace(tokenizer, reply_start, request.conversation->tools);
+      parser.emplace(tokenizer, reply_start, request.conversation->tools,
+                     request.conversation->parallel_tool_calls);
     } catch (const RequestError&) {
       throw;
     } catch (const Error& error) {

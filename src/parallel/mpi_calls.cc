@@ -25,6 +25,12 @@ int mpi_count(size_t bytes) {
 }  // namespace
 
 MpiCalls::MpiCalls() {
+  // MPI starts once in a process's life, and aborts it at a second try.
+  int started = 0;
+  MPI_Initialized(&started);
+  if (started != 0) {
+    fail("MPI has already been started in this process. Make one Ranks, and leave MPI to it.");
+  }
   int provided = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
   if (provided < MPI_THREAD_SERIALIZED) {
@@ -59,8 +65,14 @@ MPI_Request MpiCalls::receive(std::span<std::byte> bytes, int peer, int tag) {
 bool MpiCalls::test(std::span<MPI_Request> requests) {
   const std::lock_guard lock(mutex_);
   int done = 0;
-  check_mpi(
-      MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE));
+  if (statuses_.size() < requests.size()) statuses_.resize(requests.size());
+  const int code =
+      MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, statuses_.data());
+  // That code says only that the cause is in one of the statuses.
+  for (size_t i = 0; code == MPI_ERR_IN_STATUS && i < requests.size(); ++i) {
+    if (statuses_[i].MPI_ERROR != MPI_ERR_PENDING) check_mpi(statuses_[i].MPI_ERROR);
+  }
+  check_mpi(code);
   return done != 0;
 }
 

@@ -4,6 +4,7 @@
 
 #include <mutex>
 #include <span>
+#include <vector>
 
 namespace lockstep {
 
@@ -14,7 +15,7 @@ class MpiCalls {
   MpiCalls(const MpiCalls&) = delete;
   MpiCalls& operator=(const MpiCalls&) = delete;
 
-  // Every rank must have completed all its requests.
+  // On the thread that made this. Every rank must have completed all its requests.
   void finalize();
 
   int rank() const { return rank_; }
@@ -28,6 +29,7 @@ class MpiCalls {
 
  private:
   std::mutex mutex_;
+  std::vector<MPI_Status> statuses_;
   int rank_ = 0;
   int ranks_ = 1;
 };

@@ -90,8 +90,8 @@ void Watchdog::watch() {
     }
     std::this_thread::sleep_for(kLookInterval);
   }
-  fmt::print(stderr, "error: rank {} is stopping, because {}. Restart all ranks.\n", mpi_.rank(),
-             reason_);
+  std::fprintf(stderr, "error: rank %d is stopping, because %s. Restart all ranks.\n", mpi_.rank(),
+               reason_.c_str());
   std::this_thread::sleep_for(kGraceTime);
   std::_Exit(1);
 }

@@ -22,7 +22,7 @@ lockstep_library(server
     access.cc api_error.cc chat_completions.cc choices_writer.cc completions.cc connection.cc
     fields.cc generation.cc http_server.cc json_text.cc messages_request.cc messages_writer.cc
     metrics.cc prompt_size.cc protocol.cc queries.cc record.cc relay.cc request_body.cc
-    responses_request.cc responses_writer.cc server.cc service.cc socket.cc
+    responses_request.cc responses_writer.cc server.cc service.cc socket.cc token_scores.cc
     ${CMAKE_CURRENT_BINARY_DIR}/page.cc
   USES lockstep_engine Boost::headers)
 if(LOCKSTEP_SANITIZE)

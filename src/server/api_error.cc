@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <new>
 #include <string_view>
 
 #include "engine/overflow.h"
@@ -61,6 +62,9 @@ ApiError to_api_error(const std::exception& error) {
   }
   if (dynamic_cast<const Error*>(&error) != nullptr) {
     return {400, "invalid_value", error.what(), field_named_in(error.what())};
+  }
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
+    return {503, "out_of_memory", "the server is out of memory; try again, or send less"};
   }
   return {500, "server_error", error.what()};
 }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "server/choices_writer.h"
 #include "server/fields.h"
+#include "server/token_scores.h"
 #include "text/chat_request.h"
 
 namespace lockstep {
@@ -99,21 +100,11 @@ class ChatWriter final : public ChoicesWriter {
     JsonText content = json_array();
     JsonText reasoning = json_array();
     for (const Token& token : output.tokens) {
-      JsonText top = json_array();
-      for (const Candidate& other : token.top) top.push(describe(other));
-      (token.reasoning ? reasoning : content)
-          .push(describe({token.id, token.logprob}).add("top_logprobs", top));
+      (token.reasoning ? reasoning : content).push(describe_score(token, engine()));
     }
     JsonText logprobs = json_object({{"content", content}});
     if (thinking_) logprobs.add("reasoning_content", reasoning);
     return logprobs;
-  }
-
-  JsonText describe(const Candidate& token) const {
-    JsonText bytes = json_array();
-    for (const unsigned char byte : engine().token_bytes(token.id)) bytes.push(byte);
-    return json_object(
-        {{"token", token_text(token.id)}, {"logprob", token.logprob}, {"bytes", bytes}});
   }
 
   const bool thinking_;
@@ -153,6 +144,10 @@ void read_chat_sampling(const JsonField& request, Sampling& sampling) {
 
 Job chat_completions_job(const JsonField& request, const ServedModel& model) {
   if (request["functions"].present()) request["functions"].refuse("is obsolete; send `tools`");
+  for (const JsonField& kind : request["modalities"].items()) {
+    if (kind.string() != "text")
+      kind.refuse("is not text, and the model writes nothing else; remove it");
+  }
   Conversation conversation = read_chat_request(request);
   read_developer_as_system(conversation.messages);
   const bool thinking = conversation.thinking;

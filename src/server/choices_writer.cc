@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "text/utf8.h"
-
 namespace lockstep {
 namespace {
 
@@ -95,14 +92,6 @@ JsonText ChoicesWriter::choice_of(const Output& output, const JsonMember& text,
     choice.add("token_ids", ids);
   }
   return choice;
-}
-
-std::string ChoicesWriter::token_text(int32_t token) const {
-  const std::string_view bytes = engine().token_bytes(token);
-  if (find_invalid_utf8(bytes) == std::string_view::npos) return std::string(bytes);
-  std::string escaped = "bytes:";
-  for (const unsigned char byte : bytes) escaped += fmt::format("\\x{:02x}", byte);
-  return escaped;
 }
 
 JsonText ChoicesWriter::envelope(const char* object, const JsonText& choices) const {

@@ -30,8 +30,6 @@ class ChoicesWriter : public ReplyWriter {
   // Completes an entry of `choices`.
   JsonText choice_of(const Output& output, const JsonMember& text, const JsonText& logprobs,
                      bool called_tools = false) const;
-  // A token's bytes, or their escapes if they are no whole characters.
-  std::string token_text(int32_t token) const;
 
   int choices() const { return static_cast<int>(finished_.size()); }
   bool returns_token_ids() const { return returns_token_ids_; }

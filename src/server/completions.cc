@@ -6,6 +6,7 @@
 #include "server/choices_writer.h"
 #include "server/fields.h"
 #include "server/prompt_size.h"
+#include "server/token_scores.h"
 
 namespace lockstep {
 namespace {
@@ -102,9 +103,10 @@ class CompletionsWriter final : public ChoicesWriter {
   void list_tokens(const std::vector<Token>& tokens, Progress& progress, Scores& scores) const {
     for (const Token& token : tokens) {
       JsonText top = json_object();
-      for (const Candidate& other : token.top) top.add(token_text(other.id), other.logprob);
+      for (const Candidate& other : token.top)
+        top.add(token_text(other.id, engine()), other.logprob);
       if (std::ranges::find(token.top, token.id, &Candidate::id) == token.top.end()) {
-        top.add(token_text(token.id), token.logprob);
+        top.add(token_text(token.id, engine()), token.logprob);
       }
       list_token(token.id, token.logprob, top, progress, scores);
     }
@@ -112,7 +114,7 @@ class CompletionsWriter final : public ChoicesWriter {
 
   void list_token(int32_t id, const JsonText& logprob, const JsonText& top, Progress& progress,
                   Scores& scores) const {
-    scores.tokens.push(token_text(id));
+    scores.tokens.push(token_text(id, engine()));
     scores.logprobs.push(logprob);
     scores.top.push(top);
     scores.offsets.push(progress.characters);

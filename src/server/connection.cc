@@ -3,6 +3,8 @@
 // Boost 1.74 uses std::exchange without including this.
 #include <utility>
 
+#include <fmt/chrono.h>
+
 #include <boost/beast/core/buffers_to_string.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/message.hpp>
@@ -38,6 +40,11 @@ std::string path_of(std::string_view target) {
   target = target.substr(0, target.find('?'));
   if (target.ends_with('/')) target.remove_suffix(1);
   return target.empty() ? "/" : std::string(target);
+}
+
+// Without a locale, fmt writes the English names that HTTP asks for.
+std::string http_date() {
+  return fmt::format("{:%a, %d %b %Y %H:%M:%S} GMT", fmt::gmtime(std::time(nullptr)));
 }
 
 ApiError head_too_large() {
@@ -102,7 +109,10 @@ class BeastExchange final : public HttpExchange {
     for (const auto& field : request) {
       head.headers.emplace(lower_case(view(field.name_string())), view(field.value()));
     }
-    if (head.headers.contains("transfer-encoding") && !parser_.chunked()) {
+    // Beast looks only for a final "chunked", and passes over any other coding.
+    for (auto [field, end] = request.equal_range(http::field::transfer_encoding); field != end;
+         ++field) {
+      if (beast::iequals(field->value(), "chunked")) continue;
       throw ApiError(400, "invalid_http", "the only Transfer-Encoding supported is chunked");
     }
     head_accepted_ = true;
@@ -185,12 +195,18 @@ class BeastExchange final : public HttpExchange {
     return count;
   }
 
+  size_t put_input(beast::error_code& error) try {
+    return parser_.put(input_.data(), error);
+  } catch (const std::length_error&) {
+    throw head_too_large();  // Beast throws at a field of 64 KiB, which a trailer can reach.
+  }
+
   // Parses the head or the next piece of the body, receiving until there is one.
   void parse_some() {
     while (true) {
       beast::error_code error = http::error::need_more;
       if (input_.size() > 0) {
-        const size_t used = parser_.put(input_.data(), error);
+        const size_t used = put_input(error);
         input_.consume(used);
         parsed_ += used;
       }
@@ -225,6 +241,7 @@ class BeastExchange final : public HttpExchange {
     begun_ = true;
     keep_alive_ = delimited && head_accepted_ && parser_.is_done() && parser_.keep_alive() &&
                   !surplus_ && !context_.closing.raised();
+    add_header("Date", http_date());
     add_header("Content-Type", content_type);
     add_header("Connection", keep_alive_ ? "keep-alive" : "close");
     const http::fields::writer writer(response_, 11, status);

@@ -18,20 +18,40 @@ std::string type_of(const JsonField& block) {
   return block.is_string() ? "text" : block["type"].string();
 }
 
+std::string joined_text(const JsonField& content, bool is_new_input = false);
+
+// A document or a search result, after the fields that say what it is.
+std::string cited_text(const JsonField& block, std::string_view note_key, std::string_view body) {
+  std::string text = block["title"].string_or("");
+  append_paragraph(block[note_key].string_or(""), text);
+  append_paragraph(body, text);
+  return text;
+}
+
 std::string text_of(const JsonField& block, bool is_new_input) {
   if (block.is_string()) return block.string();
   const std::string type = type_of(block);
   if (type == "text") return block["text"].string();
-  if (type == "document" && block["source"]["type"].string() == "text") {
-    return block["source"]["data"].string();
+  if (type == "search_result") {
+    return cited_text(block, "source", joined_text(block["content"], is_new_input));
+  }
+  if (type == "document") {
+    const JsonField source = block["source"];
+    if (source["type"].string() == "text")
+      return cited_text(block, "context", source["data"].string());
+    if (source["type"].string() == "content") {
+      return cited_text(block, "context", joined_text(source["content"], is_new_input));
+    }
   }
   return unreadable_part(block, is_new_input);
 }
 
-std::string joined_text(const JsonField& content) {
+std::string joined_text(const JsonField& content, bool is_new_input) {
   std::string text;
   if (!content.present()) return text;
-  for (const JsonField& block : blocks_of(content)) append_paragraph(text_of(block, false), text);
+  for (const JsonField& block : blocks_of(content)) {
+    append_paragraph(text_of(block, is_new_input), text);
+  }
   return text;
 }
 
@@ -94,6 +114,7 @@ void read_tools(const JsonField& request, Conversation& conversation) {
   }
   const JsonField choice = request["tool_choice"];
   const std::string type = choice.present() ? choice["type"].string() : "auto";
+  conversation.parallel_tool_calls = !choice["disable_parallel_tool_use"].boolean_or(false);
   if (type == "none") {
     conversation.tools.clear();
   } else if (type == "any") {
@@ -133,18 +154,19 @@ Conversation read_messages_request(const JsonField& request) {
 }
 
 Job messages_job(const JsonField& request, const ServedModel& model) {
-  if (!request["max_tokens"].present()) request["max_tokens"].refuse("is missing; send an integer");
+  const std::optional<int> max_tokens = read_token_limit(request["max_tokens"], 0);
+  if (!max_tokens) request["max_tokens"].refuse("is missing; send an integer");
   Conversation conversation = read_messages_request(request);
   const bool in_answer =
       conversation.continue_last_message && !conversation.messages.back().content.empty();
 
   Job job;
   job.stream = request["stream"].boolean_or(false);
-  job.writer = make_messages_writer(model.name, conversation.thinking && !in_answer);
+  job.writer = make_messages_writer(model.name, conversation.thinking && !in_answer, *max_tokens);
   job.requests.push_back(
       conversation_request(std::move(conversation), request, model.engine.info()));
   Sampling& sampling = job.requests.front().sampling;
-  sampling.max_tokens = read_token_limit(request["max_tokens"], 0);
+  sampling.max_tokens = max_tokens;
   sampling.stop = read_stop_strings(request["stop_sequences"]);
   return job;
 }

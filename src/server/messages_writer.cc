@@ -27,8 +27,10 @@ JsonText tool_block(std::string_view name, const JsonText& input) {
 
 class MessagesWriter final : public ReplyWriter {
  public:
-  MessagesWriter(std::string model_name, bool reasons_first)
-      : model_name_(std::move(model_name)), reasons_first_(reasons_first) {}
+  MessagesWriter(std::string model_name, bool reasons_first, int max_tokens)
+      : model_name_(std::move(model_name)),
+        reasons_first_(reasons_first),
+        max_tokens_(max_tokens) {}
 
   JsonText whole(std::span<const Output> choices, const Usage& total) override {
     const Reply& reply = choices.front().reply;
@@ -100,7 +102,8 @@ class MessagesWriter final : public ReplyWriter {
   void note_ending(const Output& output) {
     called_ = called_ || !output.reply.tool_calls.empty();
     if (output.finish == Finish::kLength) {
-      stop_reason_ = "max_tokens";
+      stop_reason_ = output.usage.completion_tokens < max_tokens_ ? "model_context_window_exceeded"
+                                                                  : "max_tokens";
     } else if (output.finish == Finish::kStopString) {
       stop_reason_ = "stop_sequence";
       stop_sequence_ = output.detail;
@@ -143,6 +146,7 @@ class MessagesWriter final : public ReplyWriter {
   const std::string id_ = new_id("msg_");
   const std::string model_name_;
   const bool reasons_first_;
+  const int max_tokens_;
   Block open_ = Block::kNone;
   int index_ = 0;
   bool called_ = false;
@@ -152,8 +156,9 @@ class MessagesWriter final : public ReplyWriter {
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> make_messages_writer(std::string model_name, bool reasons_first) {
-  return std::make_unique<MessagesWriter>(std::move(model_name), reasons_first);
+std::unique_ptr<ReplyWriter> make_messages_writer(std::string model_name, bool reasons_first,
+                                                  int max_tokens) {
+  return std::make_unique<MessagesWriter>(std::move(model_name), reasons_first, max_tokens);
 }
 
 }  // namespace lockstep

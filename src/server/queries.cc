@@ -2,6 +2,7 @@
 
 #include "server/fields.h"
 #include "server/messages.h"
+#include "server/responses.h"
 #include "text/tokenize_request.h"
 
 namespace lockstep {
@@ -23,6 +24,12 @@ JsonText answer_detokenize(const JsonField& request, const ServedModel& model) {
 JsonText answer_count_tokens(const JsonField& request, const ServedModel& model) {
   return json_object(
       {{"input_tokens", model.engine.tokenize(read_messages_request(request)).size()}});
+}
+
+JsonText answer_input_tokens(const JsonField& request, const ServedModel& model) {
+  return json_object(
+      {{"object", "response.input_tokens"},
+       {"input_tokens", model.engine.tokenize(read_responses_request(request)).size()}});
 }
 
 JsonText describe_tokenizer(const ServedModel& model) {

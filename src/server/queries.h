@@ -9,6 +9,7 @@ namespace lockstep {
 JsonText answer_tokenize(const JsonField& request, const ServedModel& model);
 JsonText answer_detokenize(const JsonField& request, const ServedModel& model);
 JsonText answer_count_tokens(const JsonField& request, const ServedModel& model);
+JsonText answer_input_tokens(const JsonField& request, const ServedModel& model);
 
 // Evaluation harnesses ask this before they trust /tokenize.
 JsonText describe_tokenizer(const ServedModel& model);

@@ -24,9 +24,11 @@ struct ResponsesSettings {
   JsonText echo;                              // the request's fields that a response repeats
   std::map<std::string, DeclaredTool> tools;  // by the name that the model sees
   bool encrypted_content = false;
+  const Engine* scoring = nullptr;  // set if the text is to come with log-probabilities
 };
 
 Job responses_job(const JsonField& request, const ServedModel& model);
+Conversation read_responses_request(const JsonField& request);
 std::unique_ptr<ReplyWriter> make_responses_writer(ResponsesSettings settings);
 
 }  // namespace lockstep

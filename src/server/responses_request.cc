@@ -81,10 +81,12 @@ class ResponsesReader {
     add_instructions(request["instructions"].string_or(""));
     read_input(request["input"]);
     read_tool_choice(request["tool_choice"]);
+    conversation.parallel_tool_calls = request["parallel_tool_calls"].boolean_or(true);
     const JsonField level = request["reasoning"]["effort"];
     const std::optional<Effort> effort = level.present() ? read_effort(level) : Effort::kHigh;
     conversation.thinking = effort.has_value();
     conversation.effort = effort.value_or(Effort::kLow);
+    conversation.drop_thinking = request["reasoning"]["context"].string_or("auto") != "all_turns";
     read_response_format(request["text"]["format"], request["text"]["format"], conversation);
   }
 
@@ -141,7 +143,8 @@ class ResponsesReader {
 
   // Skips the records of hosted tools.
   void read_item(const JsonField& item, bool is_last) {
-    const std::string type = item["type"].string_or("message");
+    const bool only_id = item["id"].present() && !item["role"].present();
+    const std::string type = item["type"].string_or(only_id ? "item_reference" : "message");
     if (type == "message") {
       read_message(item, is_last);
     } else if (type == "reasoning") {
@@ -205,13 +208,22 @@ JsonText echo_of(const JsonField& request, const ServedModel& model, const Sampl
                       given_or("tool_choice", "auto"),
                       given_or("tools", json_array()),
                       given_or("top_p", sampling.top_p),
-                      {"parallel_tool_calls", true},
+                      given_or("parallel_tool_calls", true),
                       {"previous_response_id", nullptr},
                       {"store", false},
                       {"truncation", "disabled"}});
 }
 
+bool includes(const JsonField& request, std::string_view extra) {
+  return std::ranges::any_of(request["include"].items(),
+                             [&](const JsonField& name) { return name.string() == extra; });
+}
+
 }  // namespace
+
+Conversation read_responses_request(const JsonField& request) {
+  return ResponsesReader(request).conversation;
+}
 
 Job responses_job(const JsonField& request, const ServedModel& model) {
   ResponsesReader reader(request);
@@ -223,11 +235,11 @@ Job responses_job(const JsonField& request, const ServedModel& model) {
   if (const auto limit = read_token_limit(request["max_output_tokens"], 1)) {
     sampling.max_tokens = limit;
   }
-  const bool encrypted_content = std::ranges::any_of(
-      request["include"].items(),
-      [](const JsonField& name) { return name.string() == "reasoning.encrypted_content"; });
-  job.writer = make_responses_writer(
-      {echo_of(request, model, sampling), std::move(reader.declared), encrypted_content});
+  const int top = read_integer(request["top_logprobs"], 0, kMaxTopLogprobs).value_or(0);
+  if (top > 0 || includes(request, "message.output_text.logprobs")) sampling.logprobs = top;
+  job.writer = make_responses_writer({echo_of(request, model, sampling), std::move(reader.declared),
+                                      includes(request, "reasoning.encrypted_content"),
+                                      sampling.logprobs ? &model.engine : nullptr});
   return job;
 }
 

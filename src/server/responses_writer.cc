@@ -1,4 +1,7 @@
+#include <optional>
+
 #include "server/responses.h"
+#include "server/token_scores.h"
 
 namespace lockstep {
 namespace {
@@ -26,6 +29,7 @@ struct Item {
   const char* status = "in_progress";
   DeclaredTool tool{};
   std::string call_id{};
+  JsonText logprobs = json_array();
 
   const Spelling& spelling() const { return kSpellings[static_cast<int>(kind)]; }
   bool has_part() const { return kind == ItemKind::kReasoning || kind == ItemKind::kMessage; }
@@ -38,7 +42,7 @@ JsonText part_of(const Item& item) {
   return json_object({{"type", "output_text"},
                       {"text", item.text},
                       {"annotations", json_array()},
-                      {"logprobs", json_array()}});
+                      {"logprobs", item.logprobs}});
 }
 
 JsonText responses_usage(const Usage& usage) {
@@ -59,7 +63,9 @@ std::string custom_input(const std::string& arguments) {
 
 class ResponsesWriter final : public ReplyWriter {
  public:
-  explicit ResponsesWriter(ResponsesSettings settings) : settings_(std::move(settings)) {}
+  explicit ResponsesWriter(ResponsesSettings settings) : settings_(std::move(settings)) {
+    if (settings_.scoring != nullptr) scores_.emplace(*settings_.scoring);
+  }
 
   JsonText whole(std::span<const Output> choices, const Usage& total) override {
     Events unsent;
@@ -73,6 +79,7 @@ class ResponsesWriter final : public ReplyWriter {
   }
 
   void add(const Output& output, const Usage& /*total*/, Events& events) override {
+    if (scores_) scores_->add(output.tokens);
     add_text(ItemKind::kReasoning, output.reply.reasoning, events);
     add_text(ItemKind::kMessage, output.reply.content, events);
     for (const ToolCall& call : output.reply.tool_calls) add_call(call, events);
@@ -163,15 +170,23 @@ class ResponsesWriter final : public ReplyWriter {
   }
 
   void extend(std::string_view text, Events& events) {
-    items_.back().text += text;
-    send_text(".delta", "delta", text, events);
+    Item& item = items_.back();
+    item.text += text;
+    JsonText logprobs = json_array();
+    if (scores_ && item.kind == ItemKind::kMessage) {
+      for (const JsonText& score : scores_->take(text.size())) {
+        logprobs.push(score);
+        item.logprobs.push(score);
+      }
+    }
+    send_text(".delta", "delta", text, logprobs, events);
   }
 
   void close(const char* status, Events& events) {
     if (!std::exchange(is_open_, false)) return;
     Item& item = items_.back();
     item.status = status;
-    send_text(".done", item.spelling().text_key, item.text, events);
+    send_text(".done", item.spelling().text_key, item.text, item.logprobs, events);
     send_part("response.content_part.done", events);
     send_item("response.output_item.done", events);
   }
@@ -195,10 +210,11 @@ class ResponsesWriter final : public ReplyWriter {
     if (items_.back().has_part()) send(type, place().add("part", part_of(items_.back())), events);
   }
 
-  void send_text(const char* ending, const char* key, std::string_view text, Events& events) {
+  void send_text(const char* ending, const char* key, std::string_view text,
+                 const JsonText& logprobs, Events& events) {
     const Item& item = items_.back();
     JsonText event = place().add(key, text);
-    if (item.kind == ItemKind::kMessage) event.add("logprobs", json_array());
+    if (item.kind == ItemKind::kMessage) event.add("logprobs", logprobs);
     if (item.kind == ItemKind::kFunctionCall) event.add("name", item.tool.name);
     send(std::string(item.spelling().events) + ending, std::move(event), events);
   }
@@ -208,6 +224,7 @@ class ResponsesWriter final : public ReplyWriter {
   const int64_t created_ = unix_time();
   const char* status_ = "in_progress";
   std::vector<Item> items_;
+  std::optional<TextScores> scores_;
   bool is_open_ = false;
   int64_t sequence_ = 0;
 };

@@ -97,6 +97,7 @@ const Service::Route& Service::find_route(Call& call) {
       {"POST", "/tokenize", &Service::query<answer_tokenize>},
       {"POST", "/detokenize", &Service::query<answer_detokenize>},
       {"POST", "/v1/messages/count_tokens", &Service::query<answer_count_tokens>},
+      {"POST", "/v1/responses/input_tokens", &Service::query<answer_input_tokens>},
       {"POST", "/v1/completions", &Service::generate<completions_job>},
       {"POST", "/v1/chat/completions", &Service::generate<chat_completions_job>},
       {"POST", "/v1/responses", &Service::generate<responses_job>},

@@ -79,7 +79,7 @@ bool CallMatcher::push(char byte) {
     case Phase::kJsonValue:
       return push_value(byte);
     case Phase::kOuterTag:
-      if (byte == kDsmlMark) return expect("invoke name=\"", Phase::kName);
+      if (byte == kDsmlMark) return several_calls_ && expect("invoke name=\"", Phase::kName);
       return byte == '/' && expect("\xFFtool_calls>", Phase::kEnd);
     case Phase::kEnd:
       break;

@@ -25,7 +25,8 @@ class CallMatcher {
  public:
   // Starts before the blank line that may lead up to the block. There must be a tool, and `tools`
   // must outlive the matcher.
-  explicit CallMatcher(const ToolSchemas& tools) : tools_(&tools) {}
+  explicit CallMatcher(const ToolSchemas& tools, bool several_calls = true)
+      : tools_(&tools), several_calls_(several_calls) {}
 
   // After a false, the matcher is of no more use.
   bool push(char byte);
@@ -59,6 +60,7 @@ class CallMatcher {
   bool push_arguments(std::string_view json) { return arguments_ && arguments_->push(json); }
 
   const ToolSchemas* tools_;
+  bool several_calls_;
   std::string_view fixed_;  // Must come before phase_ goes on.
   Phase phase_ = Phase::kLead;
   std::string name_;

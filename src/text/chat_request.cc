@@ -195,7 +195,9 @@ void read_response_format(const JsonField& format, const JsonField& details,
   if (type.string() == "json_object") {
     conversation.response_schema = kJsonObject;
   } else if (type.string() == "json_schema") {
-    conversation.response_schema = read_schema(details["schema"]);
+    // OpenAI asks only for a name.
+    const bool name_alone = details["name"].present() && !details["schema"].present();
+    conversation.response_schema = name_alone ? kJsonObject : read_schema(details["schema"]);
     conversation.strict_response = details["strict"].boolean_or(false);
   } else if (type.string() != "text") {
     type.refuse("must be one of text, json_object, json_schema");
@@ -228,6 +230,7 @@ Conversation read_chat_request(const JsonField& request) {
   read_thinking(request, conversation);
   conversation.tools = read_tools(request["tools"]);
   read_tool_choice(request["tool_choice"], conversation);
+  conversation.parallel_tool_calls = request["parallel_tool_calls"].boolean_or(true);
   const JsonField format = request["response_format"];
   read_response_format(format, format["json_schema"], conversation);
   return conversation;

@@ -38,11 +38,6 @@ constexpr Fallback kFallbacks[kCount] = {
      "Take as long as you need, and check each step before you answer.\n\n"},
 };
 
-bool is_there(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
-}
-
 Texts read_strings_file(const std::filesystem::path& path) {
   const JsonDocument document(read_file(path), path.string());
   const auto find = [&](std::string_view key) -> std::optional<std::string> {
@@ -118,8 +113,8 @@ Texts read_encoder_file(const std::filesystem::path& path) {
 
 Texts read_texts(const std::filesystem::path& folder) {
   Texts texts;
-  if (is_there(folder / kStringsFile)) texts = read_strings_file(folder / kStringsFile);
-  if (is_there(folder / kEncoderFile)) {
+  if (is_listed(folder / kStringsFile)) texts = read_strings_file(folder / kStringsFile);
+  if (is_listed(folder / kEncoderFile)) {
     const Texts others = read_encoder_file(folder / kEncoderFile);
     for (size_t i = 0; i < texts.size(); ++i) {
       if (!texts[i]) texts[i] = others[i];
@@ -142,7 +137,7 @@ std::string PromptTexts::get(Name name) const {
     log_warning(
         "{} {}, so the prompt has {} for {}, and answers may be worse; download that file from "
         "the model's repository, or add the text to {}",
-        encoder.string(), is_there(encoder) ? "lacks a text" : "is missing",
+        encoder.string(), is_listed(encoder) ? "lacks a text" : "is missing",
         *fallback.text == '\0' ? "no text" : "Lockstep's own wording", fallback.subject,
         kStringsFile);
   }

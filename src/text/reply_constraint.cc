@@ -45,6 +45,7 @@ struct ReplyConstraint::Grammar {
   std::optional<int32_t> dsml_token;
   ToolSchemas tools;
   bool requires_call = false;
+  bool several_calls = true;
   std::optional<Schema> response;
 
   bool requires_answer() const { return requires_call || response; }
@@ -63,6 +64,7 @@ ReplyConstraint::ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t 
   grammar->dsml_token = trie->tokenizer().find(kDsmlToken);
   grammar->trie = std::move(trie);
   grammar->requires_call = conversation.tool_choice == ToolChoice::kRequired;
+  grammar->several_calls = conversation.parallel_tool_calls;
   blame("tools", [&] {
     for (const Tool& tool : conversation.tools) grammar->tools[tool.name] = compile_tool(tool);
     if (grammar->requires_call && grammar->tools.empty()) {
@@ -117,7 +119,7 @@ void ReplyConstraint::begin_answer() {
   }
   mode_ = Mode::kMatching;
   if (grammar_->response && !grammar_->requires_call) json_.emplace(*grammar_->response);
-  if (!grammar_->tools.empty()) calls_.emplace(grammar_->tools);
+  if (!grammar_->tools.empty()) calls_.emplace(grammar_->tools, grammar_->several_calls);
 }
 
 void ReplyConstraint::continue_answer(std::string_view content) {
@@ -134,7 +136,7 @@ void ReplyConstraint::continue_answer(std::string_view content) {
 void ReplyConstraint::read_free_text(int32_t token) {
   if (token == grammar_->dsml_token && tail_ == kLeadIn && !grammar_->tools.empty()) {
     mode_ = Mode::kMatching;
-    calls_.emplace(grammar_->tools).push(kOpenBlock.substr(0, 2));
+    calls_.emplace(grammar_->tools, grammar_->several_calls).push(kOpenBlock.substr(0, 2));
     return;
   }
   tail_ += grammar_->trie->tokenizer().bytes_of(token);

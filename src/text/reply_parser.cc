@@ -18,12 +18,13 @@ size_t lead_in_length(std::string_view text) {
 }  // namespace
 
 ReplyParser::ReplyParser(const Tokenizer& tokenizer, ReplyStart start,
-                         const std::vector<Tool>& tools)
+                         const std::vector<Tool>& tools, bool several_calls)
     : detokenizer_(tokenizer),
       eos_token_(tokenizer.find(kEosToken)),
       end_think_token_(tokenizer.find(kEndThinkToken)),
       dsml_token_(tokenizer.find(kDsmlToken)),
       reader_(tools),
+      several_calls_(several_calls),
       in_reasoning_(start == ReplyStart::kReasoning),
       mode_(start == ReplyStart::kToolCalls ? Mode::kBlock : Mode::kText),
       held_is_reasoning_(in_reasoning_) {}
@@ -47,6 +48,7 @@ Reply ReplyParser::push(int32_t token) {
 Reply ReplyParser::finish(ReplyEnd end) {
   read(detokenizer_.finish());
   if (end == ReplyEnd::kComplete && has_recovered_calls()) {
+    if (!several_calls_) tentative_calls_.resize(1);
     ready_.tool_calls = std::move(tentative_calls_);
     held_.clear();
   }

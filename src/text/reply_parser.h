@@ -21,7 +21,10 @@ enum class ReplyEnd { kComplete, kCutOff };
 // is held until that is known, and a call until it has closed. The tokenizer must outlive it.
 class ReplyParser {
  public:
-  ReplyParser(const Tokenizer& tokenizer, ReplyStart start, const std::vector<Tool>& tools);
+  // Without `several_calls`, only the first of the recovered calls counts. A proper block is held
+  // to one call by ReplyConstraint.
+  ReplyParser(const Tokenizer& tokenizer, ReplyStart start, const std::vector<Tool>& tools,
+              bool several_calls = true);
 
   // EOS adds no text.
   Reply push(int32_t token);
@@ -53,6 +56,7 @@ class ReplyParser {
   std::optional<int32_t> end_think_token_;
   std::optional<int32_t> dsml_token_;
   DsmlReader reader_;
+  bool several_calls_;
 
   bool in_reasoning_;
   int64_t reasoning_tokens_ = 0;

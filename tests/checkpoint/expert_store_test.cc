@@ -126,6 +126,7 @@ TEST(ExpertStore, AShardThatShrinksGivesAnErrorAndNoHalfReadExpert) {
   experts.fetch({16, 17, 18});
   const fs::path shard = folder.shard_of_layer_0();
   const std::string whole = read_file(shard);
+  const auto modified = fs::last_write_time(shard);
   fs::resize_file(shard,
                   experts.checkpoint.tensor("layers.0.ffn.experts.9.w2.weight").offset + 100);
 
@@ -133,6 +134,7 @@ TEST(ExpertStore, AShardThatShrinksGivesAnErrorAndNoHalfReadExpert) {
     EXPECT_CONTAINS(error_of([&] { experts.fetch({9, 16, 9}); }), shard.filename().string());
   }
   write_file(shard, whole);
+  fs::last_write_time(shard, modified);
   for (const int32_t id : {9, 16, 17, 18}) {
     experts.fetch({id});
     EXPECT_TRUE(experts.packed(id) == resident.packed(id)) << id;
@@ -144,9 +146,11 @@ void expect_refused_by_name(bool fp8, const std::string& suffix, const std::stri
   const TinyFolder folder(synth_preset("tiny"), {.fp8_experts = fp8});
   LoadedExperts streamed(folder.path(), 2);
   const Tensor& tensor = streamed.checkpoint.tensor("layers.1.ffn.experts.3." + suffix);
+  const auto modified = fs::last_write_time(tensor.file->path());
   std::fstream file(tensor.file->path(), std::ios::in | std::ios::out | std::ios::binary);
   file.seekp(static_cast<std::streamoff>(tensor.offset + tensor.bytes - nan.size()))
       << nan << std::flush;
+  fs::last_write_time(tensor.file->path(), modified);
 
   for (const std::string& message : {error_of([&] { streamed.fetch({19}); }), error_of([&] {
                                        const LoadedExperts resident(folder.path(), kAllExperts);

@@ -102,6 +102,18 @@ TEST(Identity, Pitfall17TheMemoSparesReadingAndSeesAnEditInPlace) {
   EXPECT_EQ(edited.identity, identify(model.path()).identity);
 }
 
+TEST(Identity, IsThatOfTheFilesThatAreOpenThoughOthersTakeTheirNames) {
+  const TinyFolder model;
+  const Checkpoint checkpoint(model.path());
+  ThreadPool pool(1);
+  const Digest original = weights_identity(checkpoint, {}, pool, {});
+  const fs::path other = model.path() / "other";
+  fs::copy_file(model.shard_of_layer_0(), other);
+  flip_bit(other, fs::file_size(other) - 1);
+  fs::rename(other, model.shard_of_layer_0());
+  EXPECT_EQ(weights_identity(checkpoint, {}, pool, {}), original);
+}
+
 TEST(Identity, ADamagedOrUnwritableMemoOnlyCostsTime) {
   const TinyFolder model;
   const TempDir memos;

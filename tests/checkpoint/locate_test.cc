@@ -1,5 +1,8 @@
 #include "checkpoint/locate.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <cstdlib>
 #include <map>
 #include <optional>
@@ -66,6 +69,21 @@ TEST_F(Locate, EachCacheVariableOverridesTheOneBefore) {
   EXPECT_EQ(locate_model("owner/model"), snapshot);
 }
 
+TEST_F(Locate, VariablesInACachePathAreExpandedIfSet) {
+  const fs::path snapshot = cache_model("$NO_SUCH_NAME/${HOME/$/hub");
+  for (const char* start : {"$HOME", "${HOME}"}) {
+    ::setenv("HF_HOME", (std::string(start) + "/$NO_SUCH_NAME/${HOME/$").c_str(), 1);
+    EXPECT_EQ(locate_model("owner/model"), snapshot);
+  }
+}
+
+TEST_F(Locate, WithoutHomeTheUsersFolderIsLookedUp) {
+  ::unsetenv("HOME");
+  const passwd* user = ::getpwuid(::getuid());
+  const std::string folder = user != nullptr ? user->pw_dir : "~";
+  EXPECT_CONTAINS(error_for("no-owner/no-model"), "cache, " + folder + "/.cache/huggingface/hub");
+}
+
 TEST_F(Locate, ChoosesTheMainRevisionOrTheOnlyOne) {
   const fs::path old = cache_model(".cache/huggingface/hub", "aaa");
   const fs::path main = cache_model(".cache/huggingface/hub", "bbb");
@@ -75,6 +93,7 @@ TEST_F(Locate, ChoosesTheMainRevisionOrTheOnlyOne) {
   fs::remove(repository / "refs/main");
   EXPECT_CONTAINS(error_for("owner/model"), "several revisions");
   fs::remove(main);
+  write_file(repository / "snapshots/.DS_Store", "");
   EXPECT_EQ(locate_model("owner/model"), old);
 }
 

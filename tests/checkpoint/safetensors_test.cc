@@ -62,7 +62,7 @@ TEST(Safetensors, ReadsBackUnalignedTensorsOfEachType) {
 TEST(Safetensors, AcceptsMetadataScalarsEmptyTensorsAndOtherTypes) {
   EXPECT_EQ(header_error(R"({"__metadata__": {"format": "pt"},)" +
                              header_entry("a", "F16", "[]", "[0, 2]") + "," +
-                             header_entry("b", "F32", "[0, 9]", "[0, 0]") + "}",
+                             header_entry("b", "F8_E4M3FNUZ", "[0, 9]", "[0, 0]") + "}",
                          2),
             "no error");
 }

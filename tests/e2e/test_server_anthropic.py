@@ -6,7 +6,7 @@ import anthropic
 import pydantic
 import pytest
 from anthropic.types import Message, RawMessageStreamEvent
-from serving import MESSAGES, NO_THINKING, WEATHER, messages_tool, request_for, user
+from serving import MESSAGES, NO_THINKING, WEATHER, Server, messages_tool, request_for, user
 
 pytest_plugins = ["serving"]
 
@@ -91,6 +91,31 @@ def test_stop_sequence_and_prefill(client):
     assert (stopped.stop_reason, stopped.stop_sequence) == ("stop_sequence", " =")
     started = [*SUM, {"role": "assistant", "content": "7 + 8 ="}]
     assert client.messages.create(messages=started, **GREEDY).content[0].text == " 15."
+
+
+def test_a_full_context_is_told_from_max_tokens():
+    with Server("--max-model-len", 32) as small:
+        room = 32 - len(small.tokenize(messages=SUM, **NO_THINKING))
+        for limit, reason in [(room, "max_tokens"), (room + 1, "model_context_window_exceeded")]:
+            request = request_for(MESSAGES, limit=limit, ignore_eos=True, **NO_THINKING)
+            assert small.post(MESSAGES, request)["stop_reason"] == reason
+            assert small.stream(MESSAGES, request)[-2]["delta"]["stop_reason"] == reason
+
+
+def test_blocks_that_hold_only_text_are_read(server):
+    def scores(content):
+        request = request_for(MESSAGES, content, limit=8, temperature=2, seed=1, ignore_eos=True)
+        reply = server.post(MESSAGES, request)
+        return reply["usage"]["input_tokens"], reply["content"][0]["thinking"]
+
+    body = [{"type": "text", "text": "One."}, {"type": "text", "text": "Two."}]
+    plain = {"type": "text", "media_type": "text/plain", "data": "One.\n\nTwo."}
+    for block in (
+        {"type": "document", "context": "Old", "source": plain},
+        {"type": "document", "context": "Old", "source": {"type": "content", "content": body}},
+        {"type": "search_result", "source": "Old", "content": body},
+    ):
+        assert scores([block | {"title": "Notes"}]) == scores("Notes\n\nOld\n\nOne.\n\nTwo.")
 
 
 def test_count_tokens_is_the_input_cached_or_not(client, server):

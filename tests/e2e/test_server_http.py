@@ -1,5 +1,6 @@
 """HTTP as clients really send it, bad requests, and the limits."""
 
+import email.utils
 import gzip
 import http.client
 import json
@@ -229,12 +230,14 @@ def test_a_bad_value_gets_a_400_that_names_its_field(server, route):
         (head("Content-Length: 5", "Content-Length: 6"), 400),
         (head("Content-Length: 5", "Transfer-Encoding: chunked"), 400),
         (head("Transfer-Encoding: gzip"), 400),
+        (head("Transfer-Encoding: gzip, chunked") + chunks(BODY, 99) + b"0\r\n\r\n", 400),
         (head("Transfer-Encoding: chunked") + b"zz\r\n", 400),
         (with_length(gzip.compress(BODY), "Content-Encoding: gzip"), 415),
         (head("Cookie: " + "c" * 70_000), 431),
         (head(*(f"X-{i}: 1" for i in range(10_000)))[:-2], 431),
         (head(path="/" + "p" * 70_000), 431),
         (head("Transfer-Encoding: chunked") + b"1;" + b"x" * 100_000, 431),
+        (head("Transfer-Encoding: chunked") + b"0\r\nX: " + b"x" * 65_535 + b"\r\n\r\n", 431),
     ],
     ids=[
         "route",
@@ -244,17 +247,25 @@ def test_a_bad_value_gets_a_400_that_names_its_field(server, route):
         "two",
         "both",
         "coding",
+        "codings",
         "chunk",
         "gzip",
         "header",
         "headers",
         "target",
         "extension",
+        "trailer",
     ],
 )
 def test_bad_http(server, data, status):
     answer, body = send(server, data)
     assert (answer, bool(body["error"]["message"])) == (status, True)
+
+
+def test_a_response_is_dated(server):
+    with server.open("/health") as response:
+        date = response.headers["Date"]
+    assert email.utils.format_datetime(email.utils.parsedate_to_datetime(date), usegmt=True) == date
 
 
 def test_the_body_limit_holds_however_the_body_is_sent(small):

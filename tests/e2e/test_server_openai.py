@@ -278,6 +278,42 @@ def test_responses_refuse_stored_state(client):
     with pytest.raises(openai.BadRequestError) as refusal:
         client.responses.create(input="Hi", previous_response_id="resp_1", **GREEDY)
     assert refusal.value.param == "previous_response_id"
+    with pytest.raises(openai.BadRequestError, match="stored state"):
+        client.responses.create(input=[{"id": "msg_1"}], **GREEDY)
+
+
+def test_responses_count_input_tokens_with_old_reasoning_or_without(client):
+    first = client.responses.create(input=SUM, **GREEDY)
+    counts = []
+    for context in ("current_turn", "all_turns"):
+        request = {"input": [*SUM, *first.output, user("Hi")], "reasoning": {"context": context}}
+        counts.append(client.responses.input_tokens.count(**request).input_tokens)
+        assert counts[-1] == client.responses.create(**request, **GREEDY).usage.input_tokens
+    assert counts[1] > counts[0]
+
+
+@pytest.mark.parametrize("effort", ["none", "high"])
+def test_responses_logprobs_are_those_of_the_text(server, effort):
+    chat = request_for(CHAT, reasoning_effort=effort, logprobs=True, top_logprobs=2)
+    listed = server.post(CHAT, chat)["choices"][0]["logprobs"]["content"]
+    expected = [score for score in listed if not score["token"].startswith("<")]
+    assert "".join(score["token"] for score in expected) == "7 + 8 = 15."
+
+    request = request_for(RESPONSES, reasoning={"effort": effort}, top_logprobs=2)
+    request["include"] = ["message.output_text.logprobs"]
+    assert server.post(RESPONSES, request)["output"][-1]["content"][0]["logprobs"] == expected
+    events = server.stream(RESPONSES, request)
+    for kind in ("response.output_text.delta", "response.output_text.done"):
+        assert sum((event["logprobs"] for event in events if event["type"] == kind), []) == expected
+
+
+def test_chat_takes_a_schema_format_with_only_a_name_and_refuses_audio(client):
+    request = {"messages": SUM, "reasoning_effort": "none", "max_tokens": 1, **GREEDY}
+    named = {"type": "json_schema", "json_schema": {"name": "anything"}}
+    reply = client.chat.completions.create(response_format=named, **request)
+    assert reply.choices[0].message.content.startswith("{")
+    with pytest.raises(openai.BadRequestError, match=r"modalities\[1\]"):
+        client.chat.completions.create(modalities=["text", "audio"], **request)
 
 
 @pytest.mark.parametrize("text", ["What is 7 + 8?", ASK_WEATHER])

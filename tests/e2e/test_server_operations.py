@@ -3,7 +3,6 @@
 import http.client
 import json
 import re
-import shutil
 import signal
 import subprocess
 from contextlib import ExitStack
@@ -15,7 +14,6 @@ from serving import (
     BINARY,
     CHAT,
     COMPLETIONS,
-    DEMO,
     MESSAGES,
     PAGE,
     PATIENCE,
@@ -165,25 +163,6 @@ def test_a_signal_tells_running_requests_and_keeps_the_disk_cache(tmp_path, stop
         again = server.post(COMPLETIONS, request_for(COMPLETIONS, prompt, 4))
     assert again["usage"]["prompt_cache_hit_tokens"] == 2 * PAGE
     assert again["choices"] == first["choices"]
-
-
-def test_an_unreadable_shard_fails_requests_only_until_it_is_restored(tmp_path):
-    model = shutil.copytree(DEMO, tmp_path / "model")
-    flags = ["--max-model-len", str(PAGE), "--max-num-batched-tokens", "1"]
-    command = [BINARY, "inspect", model, "--threads", "1", *flags, "--memory", "1MiB"]
-    refusal = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE).stderr
-    least = re.search(r"needs at least ([^,]+),", refusal)[1]
-
-    # With so little memory, experts are read from the file while requests run.
-    with Server(*flags, "--memory", least, model=model) as server:
-        (shard,) = model.glob("*.safetensors")
-        shard.write_bytes(b"")
-        status, body = server.ask(COMPLETIONS, request_for(COMPLETIONS))
-        assert (status, shard.name in body["error"]["message"]) == (500, True)
-        assert server.ask("/health")[0] == 200
-        shutil.copyfile(DEMO / shard.name, shard)
-        reply = server.post(CHAT, request_for(CHAT))
-        assert reply["choices"][0]["message"]["content"] == "7 + 8 = 15."
 
 
 def test_a_signal_lets_a_short_request_finish():

@@ -436,6 +436,30 @@ def test_pitfall_26_output_is_capped_and_overflow_has_the_usual_error():
         assert last["response"]["error"]["code"] == "context_length_exceeded"
 
 
+@pytest.mark.parametrize(
+    ("route", "declare", "several", "one"),
+    [
+        (CHAT, chat_tool, {"tool_choice": "required"}, {"parallel_tool_calls": False}),
+        (RESPONSES, responses_tool, {"tool_choice": "required"}, {"parallel_tool_calls": False}),
+        (
+            MESSAGES,
+            messages_tool,
+            {"tool_choice": {"type": "any"}},
+            {"tool_choice": {"type": "any", "disable_parallel_tool_use": True}},
+        ),
+    ],
+    ids=["chat", "responses", "messages"],
+)
+def test_parallel_calls_can_be_forbidden(server, route, declare, several, one):
+    ring = {"name": "ring", "description": "", "parameters": {"type": "object", "properties": {}}}
+    # The model then opens a call wherever it could close the block.
+    bias = {server.tokenize(prompt=text)[0]: 100 for text in ("</think>", "<", "｜DSML｜")}
+    request = request_for(route, limit=200, tools=[declare(ring)], logit_bias=bias, **several)
+    assert len(whole(server, route, request).calls) > 1
+    reply = whole(server, route, request | one)
+    assert (reply.calls, reply.cut_off) == ([("ring", {})], False)
+
+
 def test_only_a_text_that_cannot_fit_is_refused_by_its_size():
     with Server("--max-model-len", PAGE) as server:
         for route in ROUTES:

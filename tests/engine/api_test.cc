@@ -291,18 +291,15 @@ TEST_F(Api, AReplyEndsWithTheContext) {
   }
 }
 
-TEST_F(Api, AShardThatShrinksFailsRequestsButNotTheEngine) {
-  const Output expected = answer(start(), request(40, 5));
+TEST_F(Api, AShardThatShrinksStopsTheEngine) {
   options_ = with_experts_on_disk(files_.folder(), options_);
   Engine& engine = start();
   const std::filesystem::path shard = shard_of("layers.1.ffn.experts.0.w1.weight");
-  const std::string contents = read_file(shard);
   std::filesystem::resize_file(shard, 100);
   const Output failed = answer(engine, request(40, 5));
   EXPECT_EQ(failed.finish, Finish::kError);
-  EXPECT_CONTAINS(failed.detail, shard.filename().string());
-  write_file(shard, contents);
-  EXPECT_EQ(answer(engine, request(40, 5)).tokens, expected.tokens);
+  EXPECT_CONTAINS(failed.detail, shard.filename().string() + " shrank");
+  EXPECT_EQ(engine.fault(), failed.detail);
 }
 
 TEST_F(Api, RequestsCanBeSubmittedAndRefusedBeforeLoading) {

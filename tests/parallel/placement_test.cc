@@ -1,4 +1,7 @@
 #include <gtest/gtest.h>
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <iostream>
@@ -47,6 +50,26 @@ TEST(Placement, Pitfall28ALargeMachineIsDividedByNodesOrBySockets) {
 
 TEST(Placement, Pitfall28MoreRanksThanCoresTakeTurns) {
   expect_share(kTwoSockets, 13, 16, "nodes 1, CPUs 5,13", 1);
+}
+
+// Where the kernel has no policies, or forbids them, both answers are -1.
+long memory_policy() {
+  int mode = -1;
+  ::syscall(SYS_get_mempolicy, &mode, nullptr, 0, nullptr, 0);
+  return mode;
+}
+
+[[noreturn]] void exit_with_whether_the_policy_changed() {
+  const unsigned long first_node = 1;
+  ::syscall(SYS_set_mempolicy, MPOL_INTERLEAVE, &first_node, 2);
+  const long before = memory_policy();
+  confine_to_share(0, 1);
+  std::_Exit(memory_policy() == before ? 0 : 1);
+}
+
+TEST(Placement, TheUsersMemoryPolicyIsKept) {
+  ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  EXPECT_EXIT(exit_with_whether_the_policy_changed(), ::testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ TEST(ResponsesWriter, GivesCallsBackAsTheyWereDeclared) {
 }
 
 TEST(MessagesWriter, KeepsAliveInsideTheBlockOfEachCall) {
-  const auto writer = make_messages_writer("model", true);
+  const auto writer = make_messages_writer("model", true, 100);
   Events events;
   Output output = two_calls();
   output.reply.reasoning = output.reply.content = "";

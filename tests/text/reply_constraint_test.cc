@@ -116,6 +116,16 @@ TEST_F(ReplyConstraintTest, Pitfall20TheSyntaxIsEnforcedOnceABlockOpens) {
   }
 }
 
+TEST_F(ReplyConstraintTest, WithoutParallelCallsTheBlockEndsAfterOne) {
+  for (const ToolChoice choice : {ToolChoice::kAuto, ToolChoice::kRequired}) {
+    Conversation conversation = with_tools(choice);
+    conversation.parallel_tool_calls = false;
+    for (const char* rest : {"</@tool_calls>$", "<^@invoke"}) {
+      expect_path(constrain(conversation), edit_ + needed_ + "</@invoke>\n" + rest);
+    }
+  }
+}
+
 TEST_F(ReplyConstraintTest, TheMarkerCountsOnlyAsItsToken) {
   ReplyConstraint constraint = constrain(with_tools(ToolChoice::kRequired));
   ASSERT_TRUE(constraint.accept('<'));

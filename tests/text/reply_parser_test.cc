@@ -170,6 +170,17 @@ TEST_F(ReplyParserTest, RecoversClosedCallsThatEndTheReply) {
   EXPECT_EQ(parse("r" + block_of(call_text) + "</think>", kReasoning), (Reply{"r", "", {call}}));
 }
 
+TEST_F(ReplyParserTest, RecoversOnlyTheFirstCallIfOneIsAllowed) {
+  for (const bool several : {true, false}) {
+    ReplyParser parser(splitter.tokenizer, kReasoning, tools, several);
+    const std::string text = block_of(call_text + invoke_of("run", ""));
+    for (const int32_t token : splitter.tokenizer.encode(text)) parser.push(token);
+    const std::vector<ToolCall> calls = parser.finish(kComplete).tool_calls;
+    ASSERT_EQ(calls.size(), several ? 2U : 1U);
+    EXPECT_EQ(calls.front(), call);
+  }
+}
+
 TEST_F(ReplyParserTest, InventsNoCalls) {
   for (const std::string& text :
        {"Write " + call_text + " to call it.", "```" + block_of(call_text).substr(1) + "\n```",
