@@ -108,9 +108,14 @@ void File::read(uint64_t offset, std::span<std::byte> out) const {
   }
 }
 
-void File::read_ahead(uint64_t offset, uint64_t bytes) const {
-  ::posix_fadvise(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(bytes),
-                  POSIX_FADV_WILLNEED);
+void File::read_unchanged(uint64_t offset, std::span<std::byte> out) const {
+  try {
+    read(offset, out);
+  } catch (const Error&) {
+    check_unchanged();
+    throw;
+  }
+  check_unchanged();
 }
 
 void File::write(uint64_t offset, std::span<const std::byte> bytes) const {

@@ -42,6 +42,7 @@ class File {
   ~File();
 
   const std::filesystem::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
   uint64_t size() const;
   FileStamp stamp() const;
   // Throws FileChanged if the file has been written to since open(). Renaming, replacing or

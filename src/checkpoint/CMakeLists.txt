@@ -7,5 +7,5 @@ lockstep_library(checkpoint
 
 # Apart, so that what only reads headers does not wait for the kernels to compile.
 lockstep_library(loading
-  SOURCES expert_store.cc packing.cc read_ahead.cc
+  SOURCES direct_file.cc disk_probe.cc expert_reader.cc expert_store.cc packing.cc
   USES lockstep_checkpoint lockstep_kernels)

@@ -34,10 +34,33 @@ WeightFormat stored_format(const StoredMatrix& stored) {
       tensor.name, tensor.file->path().string());
 }
 
-template <typename T>
-void read_into(const Tensor& tensor, uint64_t from, size_t count, std::vector<T>& buffer) {
-  if (buffer.size() < count) buffer.resize(count);
-  tensor.read(from, std::as_writable_bytes(std::span(buffer.data(), count)));
+const std::byte* read_into(std::vector<std::byte>& buffer, const TensorRange& range) {
+  if (range.tensor == nullptr) return nullptr;
+  if (buffer.size() < range.bytes) buffer.resize(range.bytes);
+  range.tensor->read(range.from, {buffer.data(), range.bytes});
+  return buffer.data();
+}
+
+uint64_t bytes_per_row(const Tensor& tensor) { return tensor.bytes / tensor.shape[0]; }
+
+// The rows of weights that share a row of scales.
+int rows_per_scale(const StoredMatrix& stored) {
+  return stored_format(stored) == WeightFormat::kFp8 ? kScaleTile : 1;
+}
+
+// Turns one row of an FP8 matrix's scales into a scale for each 32 columns.
+void widen_fp8_scales(const Tensor& tensor, const std::byte* row, std::vector<float>& scales) {
+  scales.resize(tensor.shape[1] * kBlockGroups);
+  for (int64_t tile = 0; tile < tensor.shape[1]; ++tile) {
+    float scale = 0;
+    if (tensor.type == DType::kF32) {
+      std::memcpy(&scale, row + tile * sizeof(float), sizeof(float));
+    } else {
+      scale = std::bit_cast<float>(std::to_integer<uint32_t>(row[tile]) << 23);
+    }
+    if (!std::isfinite(scale)) fail_on_nan(tensor);
+    std::fill_n(&scales[tile * kBlockGroups], kBlockGroups, scale);
+  }
 }
 
 }  // namespace
@@ -48,9 +71,65 @@ Matrix packed_shape(const StoredMatrix& stored, Precision precision) {
   return {format, stored.rows, stored.cols, stored.cols, nullptr};
 }
 
+int rows_in(uint64_t bytes, const StoredMatrix& stored) {
+  return kLanes * std::max(1, static_cast<int>(bytes / (kLanes * bytes_per_row(*stored.weight))));
+}
+
+TensorRange RowRun::values() const {
+  const uint64_t row_bytes = bytes_per_row(*stored.weight);
+  return {stored.weight, first_row * row_bytes, rows * row_bytes};
+}
+
+TensorRange RowRun::scales() const {
+  if (stored.scale == nullptr) return {};
+  const uint64_t row_bytes = bytes_per_row(*stored.scale);
+  const int first = first_row / rows_per_scale(stored);
+  const int end = ceil_div(first_row + rows, rows_per_scale(stored));
+  return {stored.scale, first * row_bytes, (end - first) * row_bytes};
+}
+
+uint64_t RowRun::most_scale_bytes() const {
+  if (stored.scale == nullptr) return 0;
+  return (ceil_div(rows, rows_per_scale(stored)) + 1) * bytes_per_row(*stored.scale);
+}
+
+void RowRun::pack(const Kernels& kernels, const std::byte* value_data,
+                  const std::byte* scale_data) const {
+  const WeightFormat format = stored_format(stored);
+  const size_t row_bytes = bytes_per_row(*stored.weight);
+  const size_t row_groups = stored.cols / kGroupCols;
+  const auto* fp4_scales = reinterpret_cast<const uint8_t*>(scale_data);
+  if (format == WeightFormat::kFp4 &&
+      std::memchr(fp4_scales, kNanScale, rows * row_groups) != nullptr) {
+    fail_on_nan(*stored.scale);
+  }
+  std::vector<float> fp8_scales;
+  for (int row = 0; row < rows; row += kLanes) {
+    if (format == WeightFormat::kFp8 && (row == 0 || (first_row + row) % kScaleTile == 0)) {
+      widen_fp8_scales(*stored.scale, scale_data, fp8_scales);
+      scale_data += bytes_per_row(*stored.scale);
+    }
+    for (int segment = 0; segment < target.segments(); ++segment) {
+      const size_t group = (first_col + segment * target.segment_cols) / kGroupCols;
+      const StoredPanel panel = {
+          .format = format,
+          .values = &value_data[row * row_bytes + group * (row_bytes / row_groups)],
+          .row_stride = row_bytes,
+          .rows = std::min(kLanes, rows - row),
+          .cols = target.cols_of(segment),
+          .fp8_scales = format == WeightFormat::kFp8 ? &fp8_scales[group] : nullptr,
+          .fp4_scales =
+              format == WeightFormat::kFp4 ? &fp4_scales[row * row_groups + group] : nullptr,
+          .fp4_scale_stride = row_groups};
+      std::byte* out = target.panel_data(segment, (first_row - target.first_row + row) / kLanes);
+      if (!kernels.pack_panel(panel, target.format, out)) fail_on_nan(*stored.weight);
+    }
+  }
+}
+
 void Packer::add(const StoredMatrix& stored, const Matrix& target, int first_col) {
-  const uint64_t row_bytes = stored.weight->bytes / stored.rows;
-  const int step = kLanes * std::max(1, static_cast<int>(kPieceBytes / (kLanes * row_bytes)));
+  const uint64_t row_bytes = bytes_per_row(*stored.weight);
+  const int step = rows_in(kPieceBytes, stored);
   for (int row = 0; row < target.rows; row += step) {
     pieces_.push_back({Piece::Kind::kPanels, stored, target,
                        static_cast<uint64_t>(target.first_row + row),
@@ -110,62 +189,12 @@ void Packer::run(const Machine& machine, const Progress& progress) {
   });
 }
 
-// Leaves a scale for each 32 columns of the tiles that hold `row`.
-void Packer::read_fp8_scales(const StoredMatrix& stored, int row, Staging& staging) {
-  const Tensor& tensor = *stored.scale;
-  const size_t tiles = ceil_div(stored.cols, kScaleTile);
-  const size_t width = tensor.type == DType::kF32 ? sizeof(float) : 1;
-  read_into(tensor, row / kScaleTile * tiles * width, tiles * width, staging.scale_bytes);
-  staging.fp8_scales.resize(tiles * kBlockGroups);
-  for (size_t tile = 0; tile < tiles; ++tile) {
-    float scale = 0;
-    if (tensor.type == DType::kF32) {
-      std::memcpy(&scale, &staging.scale_bytes[tile * width], width);
-    } else {
-      scale = std::bit_cast<float>(uint32_t{staging.scale_bytes[tile]} << 23);
-    }
-    if (!std::isfinite(scale)) fail_on_nan(tensor);
-    std::fill_n(&staging.fp8_scales[tile * kBlockGroups], kBlockGroups, scale);
-  }
-}
-
 void Packer::pack_panels(const Piece& piece, const Kernels& kernels, Staging& staging) {
-  const StoredMatrix& stored = piece.stored;
-  const Matrix& target = piece.target;
-  const WeightFormat format = stored_format(stored);
-  const size_t row_bytes = stored.weight->bytes / stored.rows;
-  const size_t row_groups = stored.cols / kGroupCols;
-  const int first_row = static_cast<int>(piece.from);
-  const int rows = static_cast<int>(piece.bytes / row_bytes);
-
-  read_into(*stored.weight, first_row * row_bytes, piece.bytes, staging.values);
-  if (format == WeightFormat::kFp4) {
-    read_into(*stored.scale, first_row * row_groups, rows * row_groups, staging.scale_bytes);
-    if (std::memchr(staging.scale_bytes.data(), kNanScale, rows * row_groups) != nullptr) {
-      fail_on_nan(*stored.scale);
-    }
-  }
-  for (int row = 0; row < rows; row += kLanes) {
-    if (format == WeightFormat::kFp8 && (row == 0 || (first_row + row) % kScaleTile == 0)) {
-      read_fp8_scales(stored, first_row + row, staging);
-    }
-    for (int segment = 0; segment < target.segments(); ++segment) {
-      const size_t group = (piece.first_col + segment * target.segment_cols) / kGroupCols;
-      const StoredPanel panel = {
-          .format = format,
-          .values = &staging.values[row * row_bytes + group * (row_bytes / row_groups)],
-          .row_stride = row_bytes,
-          .rows = std::min(kLanes, rows - row),
-          .cols = target.cols_of(segment),
-          .fp8_scales = format == WeightFormat::kFp8 ? &staging.fp8_scales[group] : nullptr,
-          .fp4_scales = format == WeightFormat::kFp4
-                            ? &staging.scale_bytes[row * row_groups + group]
-                            : nullptr,
-          .fp4_scale_stride = row_groups};
-      std::byte* out = target.panel_data(segment, (first_row - target.first_row + row) / kLanes);
-      if (!kernels.pack_panel(panel, target.format, out)) fail_on_nan(*stored.weight);
-    }
-  }
+  const RowRun run = {piece.stored, piece.target, static_cast<int>(piece.from),
+                      static_cast<int>(piece.bytes / bytes_per_row(*piece.stored.weight)),
+                      piece.first_col};
+  run.pack(kernels, read_into(staging.values, run.values()),
+           read_into(staging.scales, run.scales()));
 }
 
 }  // namespace lockstep

@@ -16,6 +16,32 @@ using Progress = std::function<void(uint64_t done, uint64_t total)>;
 // A stored matrix's packed shape, without data or seams. Only FP8 changes format, and only in int8.
 Matrix packed_shape(const StoredMatrix& stored, Precision precision);
 
+struct TensorRange {
+  const Tensor* tensor = nullptr;
+  uint64_t from = 0;
+  uint64_t bytes = 0;
+};
+
+// Some whole panels of a stored matrix, and the packed matrix that they belong in.
+struct RowRun {
+  StoredMatrix stored;
+  Matrix target;
+  int first_row;  // of the stored matrix
+  int rows;
+  int first_col = 0;
+
+  TensorRange values() const;
+  // Without a tensor if the format has no scales.
+  TensorRange scales() const;
+  // For a run of this length that starts anywhere.
+  uint64_t most_scale_bytes() const;
+  // Takes the bytes of those two ranges, at any alignment.
+  void pack(const Kernels& kernels, const std::byte* value_data, const std::byte* scale_data) const;
+};
+
+// How many rows come to about so many bytes, in whole panels.
+int rows_in(uint64_t bytes, const StoredMatrix& stored);
+
 // Reads weights from the shards straight into their final place, on all threads. Each thread holds
 // one small piece of a file at a time.
 class Packer {
@@ -43,12 +69,10 @@ class Packer {
   };
   struct Staging {
     std::vector<std::byte> values;
-    std::vector<uint8_t> scale_bytes;
-    std::vector<float> fp8_scales;
+    std::vector<std::byte> scales;
   };
 
   static void pack_panels(const Piece& piece, const Kernels& kernels, Staging& staging);
-  static void read_fp8_scales(const StoredMatrix& stored, int row, Staging& staging);
 
   std::vector<Piece> pieces_;
   std::vector<Staging> staging_;

@@ -179,14 +179,7 @@ void Tensor::read(uint64_t from, std::span<std::byte> out) const {
     fail("{}: cannot read {} bytes at byte {} of tensor {}, which has {}.", file->path().string(),
          out.size(), from, name, bytes);
   }
-  // Experts are read long after the other weights, and must come from the same file.
-  try {
-    file->read(offset + from, out);
-  } catch (const Error&) {
-    file->check_unchanged();
-    throw;
-  }
-  file->check_unchanged();
+  file->read_unchanged(offset + from, out);
 }
 
 std::vector<float> Tensor::read_floats() const {

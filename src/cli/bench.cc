@@ -37,6 +37,12 @@ Report summarize(const char* test, int depth, int concurrency,
     figures["bytes_sent_per_token"].push_back(run.bytes_sent / run.tokens);
     figures["accepted_drafts"].push_back(run.accepted_drafts);
     figures["rejected_drafts"].push_back(run.rejected_drafts);
+    if (run.disk_bandwidth > 0) {
+      figures["disk_bytes_per_token"].push_back(run.disk_bytes / run.tokens);
+      figures["disk_bytes_per_second"].push_back(run.disk_bytes / run.seconds);
+      figures["disk_bandwidth"].push_back(run.disk_bandwidth);
+      figures["disk_share"].push_back(run.disk_bytes / run.seconds / run.disk_bandwidth);
+    }
     for (const auto& [name, seconds] : run.operation_seconds)
       operations[name].push_back(seconds / run.tokens);
   }
@@ -67,6 +73,12 @@ std::string format_row(const Report& row) {
     text += fmt::format("  rank 0, for each token: {:.2f} collectives, {} sent\n",
                         number("collectives_per_token"),
                         format_size(static_cast<uint64_t>(number("bytes_sent_per_token"))));
+  }
+  if (row.contains("disk_bandwidth")) {
+    text += fmt::format("  experts from disk: {} a token, {:.2f} GB/s ({:.0f}% of {:.2f})\n",
+                        format_size(static_cast<uint64_t>(number("disk_bytes_per_token"))),
+                        number("disk_bytes_per_second") / 1e9, 100 * number("disk_share"),
+                        number("disk_bandwidth") / 1e9);
   }
   const Report operations = row.value("seconds_per_token", Report::object());
   for (const auto& [name, seconds] : operations.items()) {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/system_limits.h"
+#include "checkpoint/disk_probe.h"
 #include "engine/machine_limits.h"
 
 namespace lockstep {
@@ -57,6 +58,10 @@ Measurement Benchmark::measure(const std::function<bool()>& going_on) {
     result.collectives += sign * static_cast<double>(executor.model().exchange().collectives());
     result.bytes_sent += sign * static_cast<double>(executor.model().exchange().bytes_sent());
     result.plan_seconds += sign * executor.plan_seconds();
+    const ExpertStore& experts = model_.weights().experts;
+    result.disk_bytes += sign * static_cast<double>(experts.disk_bytes());
+    if (!experts.all_in_memory())
+      result.disk_bandwidth += measure_disk_bandwidth(model_.checkpoint) / 2;
     result.int8_rate += measure_int8_rate(machine) / 2;
     result.read_bandwidth += measure_read_bandwidth(machine, model_.resident_buffers()) / 2;
   };

@@ -18,11 +18,13 @@ struct Measurement {
   double plan_seconds = 0;
   double collectives = 0;  // between ranks; the bytes above and here are rank 0's
   double bytes_sent = 0;
+  double disk_bytes = 0;  // of routed experts
   double accepted_drafts = 0;
   double rejected_drafts = 0;
   // The machine's limits, the mean of a probe just before the run and one just after.
   double read_bandwidth = 0;
   double int8_rate = 0;
+  double disk_bandwidth = 0;                                     // if experts are on disk
   std::map<std::string, double, std::less<>> operation_seconds;  // if profiled
 };
 

@@ -155,7 +155,8 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
   plan.budget = (options.memory ? *options.memory : available_memory()) / place.ranks_on_host;
   plan.dense_bytes = dense.bytes();
   plan.scratch_bytes = scratch_bytes(weights, wanted, plan.threads);
-  plan.program_bytes = program_bytes(checkpoint, options, plan.threads);
+  plan.program_bytes =
+      program_bytes(checkpoint, options, plan.threads) + weights.experts.staging_bytes();
 
   const uint64_t least_cache = cache_bytes(layout, least);
   if (options.kv_cache_memory.value_or(least_cache) < least_cache) {

@@ -22,7 +22,8 @@ struct MemoryPlan {
   uint64_t expert_bytes = 0;
   uint64_t cache_bytes = 0;
   uint64_t scratch_bytes = 0;
-  uint64_t program_bytes = 0;  // an allowance for the code, the tokenizer and the files' headers
+  // An allowance for the code, the tokenizer, the files' headers and the buffers for reading.
+  uint64_t program_bytes = 0;
   uint64_t bytes_per_token = 0;
 
   uint64_t total() const {

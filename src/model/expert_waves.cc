@@ -6,9 +6,10 @@ namespace lockstep {
 namespace {
 
 constexpr int kLeastWavePairs = 256;
-// Experts on disk: one wave is multiplied while about two more are on their way.
-constexpr int kDiskWaveExperts = 16;
-constexpr int kExpectedExperts = 3 * kDiskWaveExperts;
+// With several ranks and experts on disk. Few, so that little is left to multiply when the last
+// read ends.
+constexpr int kFixedWaveExperts = 4;
+constexpr int32_t kSharedId = -1;
 // With this many pairs for each expert, nearly all of a layer's experts will be chosen.
 constexpr int kPairsThatNeedAll = 3;
 
@@ -18,65 +19,103 @@ ExpertWaves::ExpertWaves(const Config& config, ExpertStore& store, const Router&
                          const Capacity& capacity)
     : store_(store),
       router_(router),
-      most_fetched_(capacity.expert_slots == INT_MAX
-                        ? config.experts
-                        : std::min(kDiskWaveExperts, capacity.expert_slots)),
+      fewest_slots_(capacity.expert_slots),
       most_pairs_(std::min(capacity.rows * (config.experts_per_token + 1),
                            std::max(capacity.rows, kLeastWavePairs))) {
+  waiting_.reserve(config.experts + 1);
   wave_.reserve(config.experts + 1);
   fetched_.reserve(config.experts);
 }
 
-void ExpertWaves::begin_step(const Pass& pass) {
-  if (store_.all_in_memory()) return;
+// What is known of the layers from `first_layer` on before they are routed: a hash layer's experts,
+// and that a long prefill needs nearly all. No list is longer than a layer's.
+void ExpertWaves::expect_later_layers(const Pass& pass, int first_layer) {
   const Config& config = pass.config;
   const int pairs = pass.plan.rows * config.experts_per_token;
-  for (int layer = 0; layer < config.hash_layers && (layer + 1) * pairs <= kExpectedExperts;
-       ++layer) {
+  later_.clear();
+  for (int layer = first_layer; layer < config.hash_layers; ++layer) {
     const int32_t* experts = pass.plan.hash_experts_of(layer, 0);
-    for (int i = 0; i < pairs; ++i) store_.expect(layer * config.experts + experts[i]);
+    for (int i = 0; i < pairs && std::ssize(later_) < config.experts; ++i) {
+      const int32_t id = layer * config.experts + experts[i];
+      if (std::ranges::find(later_, id) == later_.end()) later_.push_back(id);
+    }
+  }
+  if (later_.empty() && first_layer < config.layers &&
+      pairs >= kPairsThatNeedAll * config.experts) {
+    for (int expert = 0; expert < config.experts; ++expert)
+      later_.push_back(first_layer * config.experts + expert);
   }
 }
 
-void ExpertWaves::begin_layer(const Pass& /*pass*/, const LayerWeights& layer) {
+void ExpertWaves::announce(const Pass& pass) {
+  announced_.clear();
+  for (const Waiting& waiting : waiting_) {
+    if (waiting.id != kSharedId) announced_.push_back(waiting.id);
+  }
+  announced_.insert(announced_.end(), later_.begin(), later_.end());
+  store_.expect(announced_, pass.kernels);
+}
+
+void ExpertWaves::begin_step(const Pass& pass) {
+  if (store_.all_in_memory()) return;
+  waiting_.clear();
+  expect_later_layers(pass, 0);
+  announce(pass);
+}
+
+void ExpertWaves::begin_layer(const Pass& pass, const LayerWeights& layer) {
+  const int experts = pass.config.experts;
   layer_ = &layer;
-  next_pair_ = 0;
+  waiting_.clear();
+  for (int expert = 0; expert <= experts; ++expert) {
+    const int first = router_.first_pair(expert);
+    const int pairs = router_.first_pair(expert + 1) - first;
+    const int32_t id = expert < experts ? layer.number * experts + expert : kSharedId;
+    if (pairs > 0) waiting_.push_back({id, first, pairs});
+  }
+  if (pass.sharding.place.ranks > 1 && fewest_slots_ != INT_MAX) {
+    // The shared expert is the one that no rank waits for.
+    std::rotate(waiting_.begin(), waiting_.end() - 1, waiting_.end());
+  } else if (!store_.all_in_memory()) {
+    // Experts from disk run as soon as they arrive, which lets more be read. Those in memory fill
+    // the time between.
+    std::ranges::stable_partition(waiting_, [&](const Waiting& waiting) {
+      return waiting.id != kSharedId && !store_.is_resident(waiting.id);
+    });
+  }
+  if (!store_.all_in_memory()) expect_later_layers(pass, layer.number + 1);
 }
 
-// Announces the next experts that the step will need, running on into the next layer in a prefill.
-void ExpertWaves::expect_from(const Pass& pass, int expert) const {
-  const Config& config = pass.config;
-  const bool needs_all =
-      pass.plan.rows * config.experts_per_token >= kPairsThatNeedAll * config.experts;
-  const int end = config.experts * (needs_all && layer_->number + 1 < config.layers ? 2 : 1);
-  for (int announced = 0; expert < end && announced < kExpectedExperts; ++expert) {
-    if (expert < config.experts && router_.first_pair(expert) == router_.first_pair(expert + 1))
-      continue;
-    store_.expect(layer_->number * config.experts + expert);
-    ++announced;
+void ExpertWaves::fill(size_t most_experts, bool only_arrived) {
+  int place = 0;
+  for (Waiting& waiting : waiting_) {
+    const bool routed = waiting.id != kSharedId;
+    if (only_arrived && routed && !store_.has_arrived(waiting.id)) continue;
+    // An expert is split between waves only if it would not fit one.
+    const int pairs = std::min(waiting.pairs, most_pairs_);
+    if (place + pairs > most_pairs_ || wave_.size() == most_experts) break;
+    wave_.push_back(
+        {routed ? &store_[waiting.id] : &layer_->moe.shared, waiting.first_pair, pairs, place});
+    if (routed) fetched_.push_back(waiting.id);
+    waiting.first_pair += pairs;
+    waiting.pairs -= pairs;
+    place += pairs;
   }
+  std::erase_if(waiting_, [](const Waiting& waiting) { return waiting.pairs == 0; });
 }
 
 std::span<const ExpertWaves::Share> ExpertWaves::next(const Pass& pass) {
-  const Config& config = pass.config;
   wave_.clear();
   fetched_.clear();
-  int place = 0;
-  for (int expert = 0; expert <= config.experts; ++expert) {
-    const int left = router_.first_pair(expert + 1) - next_pair_;
-    if (left <= 0) continue;
-    // An expert is split between waves only if it would not fit one.
-    const int pairs = std::min(left, most_pairs_);
-    const bool routed = expert < config.experts;
-    if (place + pairs > most_pairs_ || (routed && fetched_.size() == most_fetched_)) break;
-    if (wave_.empty() && !store_.all_in_memory()) expect_from(pass, expert);
-    const int32_t id = layer_->number * config.experts + expert;
-    wave_.push_back({routed ? &store_[id] : &layer_->moe.shared, next_pair_, pairs, place});
-    if (routed) fetched_.push_back(id);
-    next_pair_ += pairs;
-    place += pairs;
+  if (!store_.all_in_memory()) announce(pass);
+  if (waiting_.empty()) return {};
+  if (pass.sharding.place.ranks > 1 && fewest_slots_ != INT_MAX) {
+    fill(waiting_.front().id == kSharedId ? 1 : std::min(kFixedWaveExperts, fewest_slots_), false);
+  } else {
+    fill(waiting_.size(), true);
+    if (wave_.empty()) fill(1, false);
   }
-  store_.fetch(fetched_, pass.machine);
+  store_.fetch(fetched_, pass.kernels);
   return wave_;
 }
 

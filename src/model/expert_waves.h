@@ -8,7 +8,9 @@
 namespace lockstep {
 
 // Cuts a layer's (token, expert) pairs into waves that fit the caches, and the memory for experts
-// that come from disk. Every rank cuts the same waves, because each has a collective.
+// that come from disk. One rank multiplies whichever experts have arrived while the others are
+// read. Several ranks must cut the same waves, because each has a collective, so they keep to a
+// fixed order.
 class ExpertWaves {
  public:
   // Some of one expert's pairs. A wave's shares come in no particular order of pairs.
@@ -33,16 +35,28 @@ class ExpertWaves {
   std::span<const Share> next(const Pass& pass);
 
  private:
-  void expect_from(const Pass& pass, int expert) const;
+  // The pairs of an expert that no wave has had yet.
+  struct Waiting {
+    int32_t id;  // in the store; negative for the shared expert
+    int first_pair;
+    int pairs;
+  };
+
+  void expect_later_layers(const Pass& pass, int first_layer);
+  void announce(const Pass& pass);
+  // Moves pairs from waiting_ to wave_, in order, until the wave is full.
+  void fill(size_t most_experts, bool only_arrived);
 
   ExpertStore& store_;
   const Router& router_;
-  size_t most_fetched_;
+  int fewest_slots_;  // of any rank; INT_MAX if all hold every expert
   int most_pairs_;
   const LayerWeights* layer_ = nullptr;
-  int next_pair_ = 0;
+  std::vector<Waiting> waiting_;
   std::vector<Share> wave_;
   std::vector<int32_t> fetched_;
+  std::vector<int32_t> later_;  // experts of the layers to come
+  std::vector<int32_t> announced_;
 };
 
 }  // namespace lockstep

@@ -1,22 +1,12 @@
 #include "checkpoint/expert_store.h"
 
-#include <fcntl.h>
-
-#include <chrono>
 #include <fstream>
+#include <thread>
 
 #include "checkpoint/fixtures.h"
 
 namespace lockstep::testing {
 namespace {
-
-// The ranges that the process has asked the system to read ahead. The page cache itself cannot
-// tell, because some file systems keep every file in it.
-struct AdvisedRanges {
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::vector<std::pair<uint64_t, uint64_t>> list;
-} advised;
 
 // The experts of a checkpoint's first two layers, of which `slots` are in memory.
 struct LoadedExperts {
@@ -31,7 +21,7 @@ struct LoadedExperts {
   // Returns how many had to be read.
   uint64_t fetch(const std::vector<int32_t>& ids) {
     const uint64_t before = store.disk_reads();
-    store.fetch(ids, {kernels_for(Isa::kAuto), pool});
+    store.fetch(ids, kernels_for(Isa::kAuto));
     return store.disk_reads() - before;
   }
 
@@ -98,25 +88,18 @@ TEST(ExpertStore, OftenUsedExpertsStayUnderACyclicScan) {
   EXPECT_EQ(reads_of_favourites(2, 20), 0);
 }
 
-TEST(ExpertStore, ReadsAheadEachAbsentExpertOnce) {
+TEST(ExpertStore, ReadsAheadEachAbsentExpertOnceAndSparesThoseExpected) {
   const TinyFolder folder;
-  LoadedExperts experts(folder.path(), 4);
+  const LoadedExperts resident(folder.path(), kAllExperts);
+  LoadedExperts experts(folder.path(), 3);
   experts.fetch({1});
-  for (const int32_t id : {1, 5, 5, 6}) experts.store.expect(id);
+  experts.store.expect(std::array{1, 5, 5, 6, 7}, kernels_for(Isa::kAuto));
+  while (!experts.store.has_arrived(5) || !experts.store.has_arrived(6)) std::this_thread::yield();
+  EXPECT_FALSE(experts.store.has_arrived(7));
+  EXPECT_EQ(experts.store.disk_reads(), 3);
 
-  std::vector<std::pair<uint64_t, uint64_t>> expected;
-  for (const std::string expert : {"5", "6"}) {
-    for (const char* name : {".w1", ".w3", ".w2"}) {
-      const StoredMatrix stored =
-          experts.checkpoint.matrix("layers.0.ffn.experts." + expert + name);
-      expected.emplace_back(stored.scale->offset, stored.scale->bytes);
-      expected.emplace_back(stored.weight->offset, stored.weight->bytes);
-    }
-  }
-  std::unique_lock lock(advised.mutex);
-  advised.changed.wait_for(lock, std::chrono::minutes(1),
-                           [&] { return advised.list.size() >= expected.size(); });
-  EXPECT_EQ(std::exchange(advised.list, {}), expected);
+  EXPECT_EQ(experts.fetch({1, 5, 6}), 0);
+  for (const int32_t id : {1, 5, 6}) EXPECT_TRUE(experts.packed(id) == resident.packed(id)) << id;
 }
 
 TEST(ExpertStore, AShardThatShrinksGivesAnErrorAndNoHalfReadExpert) {
@@ -168,13 +151,3 @@ TEST(ExpertStore, RefusesANanFp8Scale) { expect_refused_by_name(true, "w1.scale"
 
 }  // namespace
 }  // namespace lockstep::testing
-
-// Takes the C library's place in this program.
-// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
-extern "C" int posix_fadvise(int /*descriptor*/, off_t offset, off_t bytes, int advice) noexcept {
-  auto& advised = lockstep::testing::advised;
-  const std::lock_guard lock(advised.mutex);
-  if (advice == POSIX_FADV_WILLNEED) advised.list.emplace_back(offset, bytes);
-  advised.changed.notify_all();
-  return 0;
-}
