@@ -39,6 +39,9 @@ struct Options {
 
   // Told how far loading has come, in bytes, by one thread at a time.
   std::function<void(uint64_t done, uint64_t total)> progress{};
+
+  // A file for a timeline of the steps, which Perfetto opens. Of several ranks it shows the first.
+  std::filesystem::path trace{};
 };
 
 }  // namespace lockstep

@@ -51,8 +51,8 @@ class File {
 
   // Fills all of `out`; a file that ends first is an error.
   void read(uint64_t offset, std::span<std::byte> out) const;
-  // Asks the system to start reading a range in the background.
-  void read_ahead(uint64_t offset, uint64_t bytes) const;
+  // The same, for what must belong with everything that was read before. May throw FileChanged.
+  void read_unchanged(uint64_t offset, std::span<std::byte> out) const;
 
   void write(uint64_t offset, std::span<const std::byte> bytes) const;
   // Growing leaves a hole, which reads as zeros and takes no disk.

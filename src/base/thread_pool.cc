@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/integers.h"
 #include "base/topology.h"
 
 namespace lockstep {
@@ -13,6 +14,9 @@ namespace {
 // Longer than the gap between two loops of a step, so that workers sleep only when idle.
 constexpr std::chrono::microseconds kSpinTime{500};
 constexpr int kSpinsPerYield = 64;
+// Neighbouring cores share a cache. One counter for all would take longer to pass around than a
+// large machine takes over the tasks.
+constexpr int kThreadsPerQueue = 8;
 
 void relax() {
 #if defined(__x86_64__)
@@ -24,10 +28,12 @@ void relax() {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads)
-    : threads_(threads), oversubscribed_(threads > default_threads()) {
+ThreadPool::ThreadPool(int threads, Mode mode)
+    : threads_(threads),
+      oversubscribed_(threads > default_threads()),
+      queues_(ceil_div(threads, kThreadsPerQueue)) {
   try {
-    for (int thread = 1; thread < threads; ++thread) {
+    for (int thread = 1; thread < threads && mode == Mode::kWork; ++thread) {
       workers_.emplace_back([this, thread] { work(thread); });
     }
   } catch (const std::system_error& error) {
@@ -47,30 +53,51 @@ void ThreadPool::stop() {
 
 void ThreadPool::pin_caller() const { pin_this_thread(cpus_of_thread(topology(), 0, threads_)); }
 
+int ThreadPool::tasks_in(int queue) const {
+  const int queues = static_cast<int>(queues_.size());
+  return (loop_.tasks - queue + queues - 1) / queues;
+}
+
 void ThreadPool::run_loop(const Loop& loop) {
   loop_ = loop;
+  if (timeline_ != nullptr) loop_.record = &timeline_->add_loop(loop.tasks);
   unfinished_ = loop.tasks;
-  unclaimed_ = loop.tasks;
+  for (int queue = 0; queue < std::ssize(queues_); ++queue)
+    queues_[queue].unclaimed.store(tasks_in(queue), std::memory_order_release);
   ++generation_;
   generation_.notify_all();
   take_tasks(0);
   while (const int left = unfinished_) await_change(unfinished_, left);
+  if (loop_.record != nullptr) loop_.record->end = timeline_->now();
   if (!failed_) return;
   failed_ = false;
   std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
+void ThreadPool::run_task(int task, int thread) {
+  const double start = loop_.record != nullptr ? timeline_->now() : 0;
+  try {
+    if (!failed_) loop_.call(loop_.body, task, thread);
+  } catch (...) {
+    if (!failed_.exchange(true)) failure_ = std::current_exception();
+  }
+  if (loop_.record != nullptr) loop_.record->tasks[task] = {thread, start, timeline_->now()};
+}
+
+// A thread empties its own queue, then helps with the others.
 void ThreadPool::take_tasks(int thread) {
-  // loop_ is read only while holding a task, when it cannot be replaced.
-  while (unclaimed_ > 0) {
-    const int ticket = unclaimed_--;
-    if (ticket <= 0) break;
-    try {
-      if (!failed_) loop_.call(loop_.body, loop_.tasks - ticket, thread);
-    } catch (...) {
-      if (!failed_.exchange(true)) failure_ = std::current_exception();
+  const int queues = static_cast<int>(queues_.size());
+  for (int turn = 0; turn < queues && unfinished_ > 0; ++turn) {
+    const int queue = (thread / kThreadsPerQueue + turn) % queues;
+    std::atomic<int>& unclaimed = queues_[queue].unclaimed;
+    // loop_ is read only while holding a task, when it cannot be replaced.
+    int done = 0;
+    for (; unclaimed > 0; ++done) {
+      const int ticket = unclaimed--;
+      if (ticket <= 0) break;
+      run_task(queue + (tasks_in(queue) - ticket) * queues, thread);
     }
-    if (--unfinished_ == 0) unfinished_.notify_all();
+    if (done > 0 && (unfinished_ -= done) == 0) unfinished_.notify_all();
   }
 }
 

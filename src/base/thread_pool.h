@@ -5,6 +5,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/timeline.h"
+
 namespace lockstep {
 
 // Runs the tasks of one loop at a time on pinned threads, of which the caller is number 0.
@@ -12,7 +14,11 @@ namespace lockstep {
 // core delays nobody.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads);
+  // In a rehearsal work is cut for all the threads, but the caller does it alone. Its timeline
+  // shows how a larger machine would share the work.
+  enum class Mode { kWork, kRehearse };
+
+  explicit ThreadPool(int threads, Mode mode = Mode::kWork);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -22,11 +28,11 @@ class ThreadPool {
   // Pins the calling thread to the core that the workers leave free for it.
   void pin_caller() const;
 
-  // Calls body(task, thread) for every task below `tasks`, starting them in order. After an
-  // exception no more are started, and it is rethrown. Allocates nothing.
+  // Calls body(task, thread) for every task below `tasks`, starting them roughly in order. After an
+  // exception no more are started, and it is rethrown. Allocates nothing, but for a timeline.
   template <typename Body>
   void run(int tasks, const Body& body) {
-    if (tasks == 1 || threads_ == 1) {
+    if (tasks == 1 || (threads_ == 1 && timeline_ == nullptr)) {
       for (int task = 0; task < tasks; ++task) body(task, 0);
     } else if (tasks > 0) {
       run_loop({tasks, &body, [](const void* erased, int task, int thread) {
@@ -35,14 +41,30 @@ class ThreadPool {
     }
   }
 
+  // Null stops the recording. The next two do nothing without one.
+  void record_to(Timeline* timeline) { timeline_ = timeline; }
+  void enter(std::string_view operation, int layer = Timeline::kNoLayer) {
+    if (timeline_ != nullptr) timeline_->enter(operation, layer);
+  }
+  void add_work(uint64_t bytes, uint64_t multiply_adds) {
+    if (timeline_ != nullptr) timeline_->add_work(bytes, multiply_adds);
+  }
+
  private:
   struct Loop {
     int tasks = 0;
     const void* body = nullptr;
     void (*call)(const void* body, int task, int thread) = nullptr;
+    Timeline::Loop* record = nullptr;
+  };
+  // Of q queues, number i hands out tasks i, i + q, i + 2q...
+  struct alignas(64) Queue {
+    std::atomic<int> unclaimed{0};
   };
 
+  int tasks_in(int queue) const;
   void run_loop(const Loop& loop);
+  void run_task(int task, int thread);
   void take_tasks(int thread);
   void work(int thread);
   void stop();
@@ -51,9 +73,10 @@ class ThreadPool {
 
   const int threads_;
   const bool oversubscribed_;
+  Timeline* timeline_ = nullptr;
+  std::vector<Queue> queues_;
   Loop loop_;
   alignas(64) std::atomic<int> generation_{0};
-  alignas(64) std::atomic<int> unclaimed_{0};
   alignas(64) std::atomic<int> unfinished_{0};
   alignas(64) std::atomic<bool> stopping_{false};
   std::atomic<bool> failed_{false};

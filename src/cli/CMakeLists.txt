@@ -10,9 +10,9 @@ add_custom_command(OUTPUT ${provenance} DEPFILE ${provenance}.d VERBATIM
 set_source_files_properties(${provenance} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 lockstep_library(cli
-  SOURCES arguments.cc bench.cc chat.cc common.cc generate.cc inspect.cc launcher.cc line_editor.cc logits.cc
-          on_ranks.cc perplexity.cc serve.cc synth.cc terminal.cc tokenize.cc verify.cc version.cc
-          ${provenance}
+  SOURCES arguments.cc bench.cc bench_profile.cc chat.cc common.cc generate.cc inspect.cc launcher.cc
+          line_editor.cc logits.cc on_ranks.cc perplexity.cc serve.cc synth.cc terminal.cc tokenize.cc
+          verify.cc version.cc ${provenance}
   USES lockstep_engine lockstep_server PkgConfig::libedit)
 target_link_libraries(lockstep_cli PRIVATE CLI11::CLI11)
 file(RELATIVE_PATH installed_demo

@@ -163,6 +163,8 @@ void add_model_flags(Flags& flags, ModelArguments& model) {
              "Memory budget, such as 96GiB (what is available); experts that do not fit are read "
              "from disk");
   flags.size("--kv-cache-memory", options.kv_cache_memory, "The caches' part of the budget");
+  flags.custom("--trace", "FILE", "Write a timeline of the steps, which Perfetto opens",
+               [&options](const std::string& typed) { options.trace = typed; });
 }
 
 void add_reply_flags(Flags& flags, ConversationArguments& conversation,
@@ -298,7 +300,14 @@ void add_bench(Flags flags, BenchArguments& arguments) {
                "Also time two turns of a conversation of this many tokens");
   flags.number("--requests", arguments.requests, 0, kMost,
                "Also watch memory over this many short requests");
-  flags.toggle("--profile", arguments.profile, "Show the time of each operation");
+  flags.number("--verify-rows", arguments.verify_rows, 0, kMaxSpeculativeTokens + 1,
+               "Also time steps that verify drafts, of this many rows in all");
+  flags.toggle("--made-up-history", arguments.settings.made_up_history,
+               "Reach a depth by filling the cache with random entries, not by a prefill");
+  flags.toggle("--profile", arguments.settings.profile,
+               "Show each operation's time, bytes and share of the limits");
+  flags.number("--rehearse-threads", arguments.settings.rehearsed_threads, 2, 1024,
+               "Cut the work for this many threads, run it on one, and show how it shares out");
   flags.toggle("--json", arguments.json, "Print JSON");
   add_model_flags(flags, arguments.model);
 }

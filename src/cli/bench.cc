@@ -5,6 +5,7 @@
 #include "base/sizes.h"
 #include "base/system_limits.h"
 #include "checkpoint/locate.h"
+#include "cli/bench_profile.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "engine/benchmark.h"
@@ -13,6 +14,8 @@ namespace lockstep {
 namespace {
 
 using Report = nlohmann::ordered_json;
+
+constexpr int kVerifySteps = 16;
 
 double median(std::vector<double> values) {
   std::sort(values.begin(), values.end());
@@ -23,7 +26,6 @@ double median(std::vector<double> values) {
 Report summarize(const char* test, int depth, int concurrency,
                  const std::vector<Measurement>& runs) {
   std::map<std::string, std::vector<double>> figures;
-  std::map<std::string, std::vector<double>> operations;
   for (const Measurement& run : runs) {
     figures["tokens_per_second"].push_back(run.tokens / run.seconds);
     figures["weight_bytes_per_second"].push_back(run.weight_bytes / run.seconds);
@@ -43,12 +45,9 @@ Report summarize(const char* test, int depth, int concurrency,
       figures["disk_bandwidth"].push_back(run.disk_bandwidth);
       figures["disk_share"].push_back(run.disk_bytes / run.seconds / run.disk_bandwidth);
     }
-    for (const auto& [name, seconds] : run.operation_seconds)
-      operations[name].push_back(seconds / run.tokens);
   }
   Report row = {{"test", test}, {"depth", depth}, {"concurrency", concurrency}};
   for (const auto& [name, values] : figures) row[name] = median(values);
-  for (const auto& [name, values] : operations) row["seconds_per_token"][name] = median(values);
   return row;
 }
 
@@ -79,10 +78,6 @@ std::string format_row(const Report& row) {
                         format_size(static_cast<uint64_t>(number("disk_bytes_per_token"))),
                         number("disk_bytes_per_second") / 1e9, 100 * number("disk_share"),
                         number("disk_bandwidth") / 1e9);
-  }
-  const Report operations = row.value("seconds_per_token", Report::object());
-  for (const auto& [name, seconds] : operations.items()) {
-    text += fmt::format("  up to {:<20}{:>9.3f} ms a token\n", name, 1e3 * seconds.get<double>());
   }
   return text;
 }
@@ -117,12 +112,20 @@ int run_bench(const BenchArguments& arguments) {
     if (!arguments.json) print_now(text);
   };
 
-  Benchmark benchmark(model, arguments.profile);
+  Benchmark benchmark(model, arguments.settings);
+  const std::optional<int> rehearsed = arguments.settings.rehearsed_threads;
   const auto repeat = [&](const char* test, int depth, int concurrency, const auto& run) {
     std::vector<Measurement> runs(arguments.runs);
     std::generate(runs.begin(), runs.end(), run);
     if (report["results"].empty()) say(kTableHead);
-    say(format_row(report["results"].emplace_back(summarize(test, depth, concurrency, runs))));
+    Report& row = report["results"].emplace_back(summarize(test, depth, concurrency, runs));
+    row["resident_bytes"] = peak_resident_memory();
+    say(format_row(row));
+    std::ranges::sort(runs, {}, &Measurement::seconds);
+    const Measurement& middle = runs[(runs.size() - 1) / 2];
+    if (middle.profile.steps == 0) return;
+    row["profile"] = describe_profile(middle, rehearsed.value_or(model.plan.threads));
+    say(format_profile(row["profile"], rehearsed.has_value()));
   };
   for (const int depth : arguments.depths) {
     if (arguments.prompt_tokens > 0) {
@@ -133,6 +136,10 @@ int run_bench(const BenchArguments& arguments) {
       if (arguments.decode_tokens == 0) break;
       repeat("decode", depth, concurrency,
              [&] { return benchmark.decode(depth, concurrency, arguments.decode_tokens); });
+    }
+    if (arguments.verify_rows > 0) {
+      repeat("verify", depth, 1,
+             [&] { return benchmark.verify(depth, arguments.verify_rows, kVerifySteps); });
     }
   }
   if (model.plan.sizing.max_depth > 0 && model.plan.place.ranks == 1 &&

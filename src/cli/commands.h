@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/benchmark_settings.h"
 #include "engine/guard.h"
 #include "engine/perplexity.h"
 #include "lockstep/engine.h"
@@ -100,7 +101,8 @@ struct BenchArguments {
   int runs = 3;
   int turn_tokens = 0;
   int requests = 0;
-  bool profile = false;
+  int verify_rows = 0;
+  BenchmarkSettings settings;
   bool json = false;
 };
 int run_bench(const BenchArguments& arguments);

@@ -10,8 +10,29 @@
 
 namespace lockstep {
 
-Benchmark::Benchmark(LoadedModel& model, bool profile)
-    : model_(model), core_(model, Arrangement::planned(model)), profile_(profile) {
+namespace {
+
+Arrangement arrangement_for(const LoadedModel& model, const BenchmarkSettings& settings) {
+  if (model.options.ranks != nullptr && (settings.made_up_history || settings.rehearsed_threads))
+    fail("--made-up-history and --rehearse-threads work on one rank. Leave out --tp.");
+  Arrangement arrangement = Arrangement::planned(model);
+  if (settings.made_up_history) {
+    if (!arrangement.sizing.prefix_caching)
+      fail("--made-up-history needs the prefix cache. Leave out --no-enable-prefix-caching.");
+    // Made-up pages must never be kept.
+    arrangement.cache_dir.clear();
+  }
+  if (settings.rehearsed_threads) {
+    arrangement.threads = *settings.rehearsed_threads;
+    arrangement.pool_mode = ThreadPool::Mode::kRehearse;
+  }
+  return arrangement;
+}
+
+}  // namespace
+
+Benchmark::Benchmark(LoadedModel& model, const BenchmarkSettings& settings)
+    : model_(model), settings_(settings), core_(model, arrangement_for(model, settings)) {
   core_.pool().pin_caller();
 }
 
@@ -46,7 +67,8 @@ std::shared_ptr<RecordedSequence> Benchmark::submit(std::vector<int32_t> prompt,
 
 Measurement Benchmark::measure(const std::function<bool()>& going_on) {
   Executor& executor = core_.executor();
-  const Machine machine = {model_.kernels, core_.pool()};
+  ThreadPool alone(1);
+  const Machine machine = {model_.kernels, settings_.rehearsed_threads ? alone : core_.pool()};
   Measurement result;
   const auto add_counters = [&](double sign) {
     const Statistics statistics = core_.statistics();
@@ -67,31 +89,69 @@ Measurement Benchmark::measure(const std::function<bool()>& going_on) {
   };
 
   add_counters(-1);
-  Stopwatch lap;
-  const auto book = [&](std::string_view operation) {
-    result.operation_seconds[std::string(operation)] += std::exchange(lap, {}).seconds();
-  };
-  if (profile_)
-    executor.model().set_observer([&](const Observation& seen) { book(seen.operation); });
+  if (settings_.profile || settings_.rehearsed_threads) core_.profile_to(&result.profile);
   const Stopwatch stopwatch;
-  while (going_on()) {
-    core_.step();
-    if (profile_) book("head and sampling");
-  }
-  result.seconds = stopwatch.seconds();
-  executor.model().set_observer({});
+  while (going_on()) core_.step();
+  result.seconds = stopwatch.seconds() - result.profile.own_seconds;
+  core_.profile_to(nullptr);
   add_counters(1);
   return result;
+}
+
+void Benchmark::reach(int depth) {
+  if (depth <= reached_ || !model_.plan.sizing.prefix_caching) return;
+  const int from = std::exchange(reached_, depth);
+  const auto sequence = submit(prompt_of(depth, 1), 1);
+  // The last page is computed, so that the window and the compressors' states are real.
+  const int made_up_end = depth - kPageTokens - model_.plan.sizing.max_rows;
+  while (settings_.made_up_history && std::max(from, sequence->computed) <= made_up_end)
+    core_.make_up_step();
+  core_.run_until_idle();
 }
 
 Measurement Benchmark::prefill(int depth, int tokens) {
   // The timed rows start at a restore point.
   depth = depth / kPageTokens * kPageTokens;
-  if (depth > 0) submit(prompt_of(depth, 1), 1);
-  core_.run_until_idle();
+  reach(depth);
   const auto sequence = submit(prompt_of(depth, tokens), 1);
   Measurement result = measure([&] { return !core_.idle(); });
   result.tokens = sequence->usage.prompt_tokens - sequence->usage.cached_tokens;
+  return result;
+}
+
+std::vector<std::shared_ptr<RecordedSequence>> Benchmark::start_replies(int depth, int count,
+                                                                        int tokens) {
+  reach(depth);
+  std::vector<std::shared_ptr<RecordedSequence>> sequences(count);
+  const int room = model_.plan.sizing.max_model_len - depth - 1;
+  for (auto& sequence : sequences)
+    sequence = submit(prompt_of(depth, 1), std::max(room, tokens + 1));
+  const auto silent = [](const auto& sequence) { return sequence->reply.empty(); };
+  while (std::ranges::any_of(sequences, silent) && !core_.idle()) core_.step();
+  if (core_.scheduler().running() != count)
+    fail(
+        "the benchmark's requests did not run together. Raise --kv-cache-memory or "
+        "--max-model-len.");
+  return sequences;
+}
+
+Measurement Benchmark::verify(int depth, int rows, int steps) {
+  if (rows > model_.plan.sizing.max_rows)
+    fail("--verify-rows is {}, more than --max-num-batched-tokens. Raise that.", rows);
+  const auto sequence = start_replies(depth, 1, steps + rows).front();
+  int done = 0;
+  Measurement result = measure([&] {
+    if (done == steps || core_.idle()) return false;
+    ++done;
+    const std::vector<int32_t> drafts = prompt_of(0, rows - 1);
+    sequence->tokens.resize(std::max<size_t>(sequence->tokens.size(), sequence->length + rows));
+    std::ranges::copy(drafts, sequence->tokens.begin() + sequence->length);
+    sequence->drafts = std::min(rows - 1, sequence->max_length - sequence->length - 1);
+    return true;
+  });
+  result.tokens =
+      done + std::exchange(result.accepted_drafts, 0) + std::exchange(result.rejected_drafts, 0);
+  core_.end_all(Finish::kCancelled, "");
   return result;
 }
 
@@ -102,21 +162,12 @@ Measurement Benchmark::decode(int depth, int concurrency, int tokens) {
         "--max-num-batched-tokens or --memory.",
         concurrency, model_.plan.sizing.max_sequences);
   }
-  // Replies may go on until all have started and the slowest has had its tokens.
-  std::vector<std::shared_ptr<RecordedSequence>> sequences(concurrency);
-  const int room = model_.plan.sizing.max_model_len - depth - 1;
-  for (auto& sequence : sequences)
-    sequence = submit(prompt_of(depth, 1), std::max(room, tokens + 1));
+  const auto sequences = start_replies(depth, concurrency, tokens);
   const auto replied = [&] {
     return std::ranges::min(sequences, {}, [](const auto& each) { return each->reply.size(); })
         ->reply.size();
   };
   const auto all_running = [&] { return core_.scheduler().running() == concurrency; };
-  while (replied() == 0) core_.step();
-  if (!all_running())
-    fail(
-        "the benchmark's requests did not run together. Raise --kv-cache-memory or "
-        "--max-model-len.");
   const size_t goal = replied() + tokens;
   Measurement result = measure([&] { return all_running() && replied() < goal; });
   core_.end_all(Finish::kCancelled, "");

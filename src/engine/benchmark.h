@@ -2,10 +2,9 @@
 
 // Timed workloads on random tokens. Each call is one run.
 
-#include <map>
 #include <random>
-#include <string>
 
+#include "engine/benchmark_settings.h"
 #include "engine/core.h"
 
 namespace lockstep {
@@ -24,18 +23,20 @@ struct Measurement {
   // The machine's limits, the mean of a probe just before the run and one just after.
   double read_bandwidth = 0;
   double int8_rate = 0;
-  double disk_bandwidth = 0;                                     // if experts are on disk
-  std::map<std::string, double, std::less<>> operation_seconds;  // if profiled
+  double disk_bandwidth = 0;  // if experts are on disk
+  Profile profile;            // if asked for
 };
 
 class Benchmark {
  public:
-  Benchmark(LoadedModel& model, bool profile);
+  Benchmark(LoadedModel& model, const BenchmarkSettings& settings);
 
   // A prompt of `tokens` after `depth` others.
   Measurement prefill(int depth, int tokens);
   // `concurrency` replies of `tokens` each, all at `depth`.
   Measurement decode(int depth, int concurrency, int tokens);
+  // One request's steps of `rows`: its last token, and random drafts. Each row counts as a token.
+  Measurement verify(int depth, int rows, int steps);
 
   // One request's speed with the configured drafts, over its speed with none. The two take steps in
   // turn, so that the machine's drift cancels. For one rank only.
@@ -52,12 +53,17 @@ class Benchmark {
   // `depth` tokens that are the same on every call, so that the prefix cache spares their prefill,
   // and `fresh` that are not.
   std::vector<int32_t> prompt_of(int depth, int fresh);
+  // Leaves the shared tokens up to `depth` in the prefix cache.
+  void reach(int depth);
+  // Replies that have all begun, and may go on for `tokens` or more.
+  std::vector<std::shared_ptr<RecordedSequence>> start_replies(int depth, int count, int tokens);
   // Adds what steps cost for as long as `going_on` says so.
   Measurement measure(const std::function<bool()>& going_on);
 
   LoadedModel& model_;
+  const BenchmarkSettings settings_;
   Core core_;
-  const bool profile_;
+  int reached_ = 0;
   std::mt19937 random_{1};
   std::vector<int32_t> shared_tokens_;
 };

@@ -1,6 +1,7 @@
 #include "engine/core.h"
 
 #include "cache/disk_cache.h"
+#include "engine/made_up_history.h"
 
 namespace lockstep {
 
@@ -9,7 +10,7 @@ Arrangement Arrangement::planned(const LoadedModel& model) {
 }
 
 Workshop::Workshop(LoadedModel& model, const Arrangement& arrangement)
-    : pool(arrangement.threads),
+    : pool(arrangement.threads, arrangement.pool_mode),
       cache(CacheLayout(model.config(), model.options.precision), arrangement.sizing.pool_pages(),
             arena),
       executor(model.weights(), cache, {kernels_for(arrangement.isa), pool, model.options.ranks},
@@ -17,7 +18,7 @@ Workshop::Workshop(LoadedModel& model, const Arrangement& arrangement)
 
 Core::Core(LoadedModel& model, const Arrangement& arrangement)
     : sizing_(arrangement.sizing),
-      experts_(model.weights().experts),
+      model_(model),
       ranks_(model.options.ranks),
       workshop_(model, arrangement),
       scheduler_(sizing_, open_disk(model, arrangement)),
@@ -60,7 +61,7 @@ void Core::step() {
     try {
       const Stopwatch stopwatch;
       if (ranks_ != nullptr) orders_.put_step(step).send(*ranks_, Order::kStep);
-      workshop_.executor.run(step);
+      execute(step);
       account_time(step, stopwatch.seconds());
       scheduler_.complete(step);
     } catch (const FileChanged& error) {
@@ -80,6 +81,26 @@ void Core::step() {
   publish();
 }
 
+void Core::execute(const Step& step) {
+  const bool recording = model_.trace || profile_ != nullptr;
+  pool().record_to(recording ? &timeline_ : nullptr);
+  if (recording) timeline_.begin_step("plan");
+  workshop_.executor.run(step);
+  if (!recording) return;
+  timeline_.end_step();
+  pool().record_to(nullptr);
+  if (profile_ != nullptr) profile_->add(timeline_, pool().threads());
+  if (model_.trace)
+    model_.trace->add_step(timeline_, static_cast<int>(step.items.size()), step.rows());
+}
+
+void Core::make_up_step() {
+  const Step step = scheduler_.schedule(0);
+  make_up_history(step, workshop_.cache, model_.config(), model_.kernels);
+  scheduler_.complete(step);
+  publish();
+}
+
 void Core::run_until_idle() {
   while (!idle()) step();
 }
@@ -92,10 +113,9 @@ void Core::end_all(Finish finish, const std::string& detail) {
 
 void Core::account_time(const Step& step, double seconds) {
   policy_.record(step, seconds);
-  int rows = 0;
+  const int rows = step.rows();
   int decode_rows = 0;
   for (const StepItem& item : step.items) {
-    rows += item.rows;
     if (item.decodes()) decode_rows += item.rows;
   }
   decode_seconds_ += seconds * decode_rows / rows;
@@ -109,7 +129,7 @@ void Core::publish() {
     statistics_ = scheduler_.statistics();
     statistics_.prefill_seconds = prefill_seconds_;
     statistics_.decode_seconds = decode_seconds_;
-    statistics_.experts_read_from_disk = experts_.disk_reads();
+    statistics_.experts_read_from_disk = model_.weights().experts.disk_reads();
   }
   scheduler_.deliver();
 }

@@ -6,6 +6,7 @@
 #include "engine/executor.h"
 #include "engine/loaded_model.h"
 #include "engine/orders.h"
+#include "engine/profile.h"
 #include "engine/scheduler.h"
 
 namespace lockstep {
@@ -18,6 +19,7 @@ struct Arrangement {
   std::filesystem::path cache_dir{};
   // For a folder that no other model will see; spares reading every shard.
   std::optional<Digest> cache_identity{};
+  ThreadPool::Mode pool_mode = ThreadPool::Mode::kWork;
 
   // The one that the model's options and memory plan give.
   static Arrangement planned(const LoadedModel& model);
@@ -42,11 +44,16 @@ class Core {
   bool idle() const { return scheduler_.idle(); }
   void step();
   void run_until_idle();
+  // For timing only: a step of prefill whose history is made up. It must not reach a prompt's end.
+  void make_up_step();
   // Ends every sequence.
   void end_all(Finish finish, const std::string& detail);
 
   // The only method that another thread may call.
   Statistics statistics() const;
+
+  // Adds the steps from now on to `profile`, until that is null.
+  void profile_to(Profile* profile) { profile_ = profile; }
 
   ThreadPool& pool() { return workshop_.pool; }
   Executor& executor() { return workshop_.executor; }
@@ -55,17 +62,20 @@ class Core {
  private:
   PrefixCache::Disk open_disk(LoadedModel& model, const Arrangement& arrangement);
   void send_page(PageKind kind, int32_t page, std::span<std::byte> bytes);
+  void execute(const Step& step);
   void account_time(const Step& step, double seconds);
   void publish();
 
   const Sizing sizing_;
-  const ExpertStore& experts_;
+  LoadedModel& model_;
   RankGroup* const ranks_;
   OrderSheet orders_;
   Workshop workshop_;
   std::unique_ptr<PageStore> store_;
   Scheduler scheduler_;
   DraftPolicy policy_;
+  Timeline timeline_;
+  Profile* profile_ = nullptr;
   double prefill_seconds_ = 0;
   double decode_seconds_ = 0;
   mutable std::mutex statistics_mutex_;

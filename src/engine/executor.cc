@@ -116,6 +116,7 @@ void Executor::sample_and_accept() {
   const Rows<float> logits = model_.logits(logit_rows_);
   if (!place_.leads()) return;
 
+  machine_.pool.enter("sampling");
   machine_.pool.run(static_cast<int>(logit_rows_.size()), [&](int i, int thread) {
     const StepItem& item = items_[plan_.chunk_of_row[logit_rows_[i]]];
     const int length = plan_.positions[logit_rows_[i]] + 1;
@@ -156,6 +157,7 @@ void Executor::share_sampled() {
 }
 
 void Executor::draft(int depth) {
+  machine_.pool.enter("drafter");
   draft_jobs_.clear();
   for (StepItem& item : items_) {
     const int length = item.length + static_cast<int>(item.sampled.size());
@@ -177,6 +179,7 @@ void Executor::sample(int index, std::span<const int32_t> jobs, Rows<float> logi
   const int count = static_cast<int>(jobs.size());
   for (int i = 0; i < count; ++i)
     trace(items_[jobs[i]], length_of(i), kDraftLogits, index, logits[i]);
+  machine_.pool.enter("sampling");
   machine_.pool.run(place_.leads() ? count : 0, [&](int i, int thread) {
     const StepItem& item = items_[jobs[i]];
     const int32_t token =

@@ -21,6 +21,7 @@ LoadedModel::LoadedModel(const std::filesystem::path& folder, Options load_optio
                        options.ranks != nullptr ? options.ranks->place() : place)),
       weights_(checkpoint, options.precision, plan.sizing.max_depth > 0, arena_, plan.place),
       layouts_({describe_machine(plan.threads, kernels.isa)}) {
+  if (!options.trace.empty() && plan.place.leads()) trace.emplace(options.trace);
   if (!leads_others()) return;
   OrderSheet().put(SharedOptions::of(options)).send(*options.ranks, Order::kPlan);
   options.ranks->together([] {});

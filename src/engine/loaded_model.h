@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "engine/memory_plan.h"
+#include "engine/trace_file.h"
 #include "model/weights.h"
 
 namespace lockstep {
@@ -39,6 +40,7 @@ class LoadedModel {
   const Kernels& kernels;
   const Checkpoint checkpoint;
   MemoryPlan plan;
+  std::optional<TraceFile> trace;
 
  private:
   Arena arena_;

@@ -46,6 +46,12 @@ struct StepItem {
 struct Step {
   std::span<StepItem> items;
   int draft_depth = 0;
+
+  int rows() const {
+    int sum = 0;
+    for (const StepItem& item : items) sum += item.rows;
+    return sum;
+  }
 };
 
 }  // namespace lockstep

@@ -42,6 +42,7 @@ Rows<float> Attention::run(const Pass& pass, const LayerWeights& layer,
                            const Activations& x) const {
   const Config& config = pass.config;
   const bool indexed = layer.ratio == kShortRatio;
+  pass.enter("attention inputs", layer);
   project_and_store(pass, layer, x);
   pass.observe("window row", layer.number, kv_, config.head_dim);
   if (layer.ratio > 0) compressor_.observe(pass, layer);
@@ -49,6 +50,7 @@ Rows<float> Attention::run(const Pass& pass, const LayerWeights& layer,
 
   const Range rows = pass.own_rows();
   const Range heads = own_heads(pass);
+  pass.enter("queries", layer);
   const bool all_heads = heads.size() == config.heads;
   pass.products.add({&layer.attention.wq_b,
                      q_latent_.from(rows.begin),
@@ -63,13 +65,16 @@ Rows<float> Attention::run(const Pass& pass, const LayerWeights& layer,
 
   Rows<int32_t> chosen;
   if (indexed) {
+    pass.enter("indexer", layer);
     chosen = indexer_.choose(pass, layer);
     pass.observe("indexer", layer.number, chosen, config.index_topk);
   }
+  pass.enter("attention", layer);
   attend(pass, layer, chosen);
   if (all_heads)
     pass.observe("attention", layer.number, heads_.values, config.heads * config.head_dim);
 
+  pass.enter("attention output", layer);
   const Rows<float> output = output_.run(pass, layer.attention, heads_);
   pass.observe("attention output", layer.number, output, config.hidden_size);
   return output;

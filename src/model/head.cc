@@ -17,6 +17,7 @@ Rows<float> Head::run(const Pass& pass, const MixWeights& mix, const Matrix& hea
   const Config& config = pass.config;
   const Kernels& kernels = pass.kernels;
   const int count = static_cast<int>(rows.size());
+  pass.machine.pool.enter("head");
   pass.products.run(pass.machine, {&mix.fn, {streams, {}, 0}, gates_, count, rows.data()});
   pass.machine.pool.run(count, [&](int i, int /*thread*/) {
     const float* source = streams[rows[i]];

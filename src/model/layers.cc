@@ -51,10 +51,12 @@ Pass Layers::begin(const StepPlan& plan, bool by_rows) {
 
 void Layers::run(const Pass& pass, const LayerWeights& layer) {
   const int width = pass.config.hidden_size;
+  pass.enter("hyper-connections", layer);
   const Activations& attention_input = residual.read(pass, layer.attention_mix);
   pass.observe("attention input", layer.number, attention_input.values, width);
   residual.write(pass, attention.run(pass, layer, attention_input));
 
+  pass.enter("hyper-connections", layer);
   const Activations& moe_input = residual.read(pass, layer.moe_mix);
   pass.observe("expert input", layer.number, moe_input.values, width);
   residual.write(pass, moe.run(pass, layer, moe_input));

@@ -44,7 +44,9 @@ void Moe::run_wave(const Pass& pass, std::span<const Share> wave, const Activati
 Rows<float> Moe::run(const Pass& pass, const LayerWeights& layer, const Activations& x) {
   const Config& config = pass.config;
   const int choices = config.experts_per_token + 1;
+  pass.enter("router", layer);
   router_.route(pass, layer, x);
+  pass.enter("experts", layer);
   waves_.begin_layer(pass, layer);
   for (auto wave = waves_.next(pass); !wave.empty(); wave = waves_.next(pass))
     run_wave(pass, wave, x);

@@ -6,7 +6,7 @@
 #include "cache/step_plan.h"
 #include "model/kv_cache.h"
 #include "model/products.h"
-#include "model/sharding.h"
+#include "model/weights.h"
 #include "parallel/exchange.h"
 
 namespace lockstep {
@@ -48,6 +48,11 @@ struct Pass {
   Split all_rows() const { return Split::everyone(plan.rows); }
 
   const Rotation& rotation(int ratio, int row) const { return rotations[row][ratio > 0 ? 1 : 0]; }
+
+  // Names what follows, for a timeline.
+  void enter(std::string_view operation, const LayerWeights& layer) const {
+    machine.pool.enter(operation, layer.number);
+  }
 
   // Calls body(row) in parallel: for a range, for the rows that this rank owns, or for all.
   template <typename Body>

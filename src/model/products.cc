@@ -66,8 +66,7 @@ void Products::add(const Product& product) {
   if (product.rows == 0 || outputs.size() == 0) return;
   jobs_.push_back(
       {product, (outputs.begin - weights.first_row) / kLanes, ceil_div(outputs.size(), kLanes)});
-  bytes_read_ += jobs_.back().bytes();
-  multiply_adds_ += uint64_t{1} * outputs.size() * weights.cols * product.rows;
+  jobs_.back().multiply_adds = uint64_t{1} * outputs.size() * weights.cols * product.rows;
 }
 
 int Products::share_out(int threads) {
@@ -101,6 +100,9 @@ void Products::run(const Machine& machine) {
   machine.pool.run(share_out(machine.pool.threads()),
                    [&](int task, int thread) { run_task(machine.kernels, task, thread); });
   for (const Job& job : jobs_) {
+    bytes_read_ += job.bytes();
+    multiply_adds_ += job.multiply_adds;
+    machine.pool.add_work(job.bytes(), job.multiply_adds);
     if (job.partials == nullptr) continue;
     join_partials(machine.kernels, job.partials, job.product.weights->segments(), job.product.rows,
                   job.cols(), output_of(job.product, 0, job.first_panel));

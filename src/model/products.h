@@ -46,6 +46,7 @@ class Products {
     Product product;
     int first_panel = 0;
     int panels = 0;
+    uint64_t multiply_adds = 0;
     int first_task = 0;
     int panel_step = 0;
     int row_step = 0;
