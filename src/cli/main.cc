@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <initializer_list>
 #include <new>
 
 #include "cli/arguments.h"
