@@ -29,7 +29,8 @@ class ThreadPool {
   void pin_caller() const;
 
   // Calls body(task, thread) for every task below `tasks`, starting them roughly in order. After an
-  // exception no more are started, and it is rethrown. Allocates nothing, but for a timeline.
+  // exception no more are started, and it is rethrown. A lone task is a plain call, and may run a
+  // loop itself. Allocates nothing, but for a timeline.
   template <typename Body>
   void run(int tasks, const Body& body) {
     if (tasks == 1 || (threads_ == 1 && timeline_ == nullptr)) {

@@ -67,7 +67,7 @@ void widen_fp8_scales(const Tensor& tensor, const std::byte* row, std::vector<fl
 
 Matrix packed_shape(const StoredMatrix& stored, Precision precision) {
   WeightFormat format = stored_format(stored);
-  if (format == WeightFormat::kFp8 && precision == Precision::kInt8) format = WeightFormat::kInt8;
+  if (format != WeightFormat::kFp4 && precision == Precision::kInt8) format = WeightFormat::kInt8;
   return {format, stored.rows, stored.cols, stored.cols, nullptr};
 }
 

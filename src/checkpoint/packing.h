@@ -13,7 +13,7 @@ namespace lockstep {
 // Bytes done and bytes in all. Called from one thread at a time.
 using Progress = std::function<void(uint64_t done, uint64_t total)>;
 
-// A stored matrix's packed shape, without data or seams. Only FP8 changes format, and only in int8.
+// A stored matrix's packed shape, without data or seams. In int8, all but FP4 is recoded.
 Matrix packed_shape(const StoredMatrix& stored, Precision precision);
 
 struct TensorRange {

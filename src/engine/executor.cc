@@ -117,12 +117,13 @@ void Executor::sample_and_accept() {
   if (!place_.leads()) return;
 
   machine_.pool.enter("sampling");
+  ThreadPool* const helpers = logit_rows_.size() == 1 ? &machine_.pool : nullptr;
   machine_.pool.run(static_cast<int>(logit_rows_.size()), [&](int i, int thread) {
     const StepItem& item = items_[plan_.chunk_of_row[logit_rows_[i]]];
     const int length = plan_.positions[logit_rows_[i]] + 1;
     Token& token = picked_[i] = {};
     token.id = sampler_.sample(logits[i], item.settings, item.tokens.first(length),
-                               item.masks[length - item.length], thread);
+                               item.masks[length - item.length], thread, helpers);
     const std::optional<int> top = item.settings.sampling->logprobs;
     if (top && token.id != kNoToken) sampler_.score(logits[i], *top, token, thread);
   });
@@ -180,10 +181,11 @@ void Executor::sample(int index, std::span<const int32_t> jobs, Rows<float> logi
   for (int i = 0; i < count; ++i)
     trace(items_[jobs[i]], length_of(i), kDraftLogits, index, logits[i]);
   machine_.pool.enter("sampling");
+  ThreadPool* const helpers = count == 1 ? &machine_.pool : nullptr;
   machine_.pool.run(place_.leads() ? count : 0, [&](int i, int thread) {
     const StepItem& item = items_[jobs[i]];
-    const int32_t token =
-        sampler_.sample(logits[i], item.settings, item.tokens.first(length_of(i)), nullptr, thread);
+    const int32_t token = sampler_.sample(logits[i], item.settings, item.tokens.first(length_of(i)),
+                                          nullptr, thread, helpers);
     // Any token will do as a draft, if the drafter has failed.
     tokens[i] = std::max(token, 0);
   });

@@ -9,7 +9,7 @@ namespace lockstep {
 
 // Changes whenever any bit of any result, or the layout of a cache page, does. It is part of the
 // key of everything that is kept on disk.
-inline constexpr uint32_t kArithmeticVersion = 1;
+inline constexpr uint32_t kArithmeticVersion = 2;
 
 // A checked checkpoint with its weights in memory. Any number of cores may use it, one at a time.
 class LoadedModel {

@@ -1,12 +1,14 @@
 #include "engine/sampler.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <numeric>
 #include <utility>
 
 #include "base/exact_math.h"
+#include "parallel/split.h"
 
 namespace lockstep {
 namespace {
@@ -15,6 +17,9 @@ constexpr float kGreedyBelow = 1e-5F;
 // A grammar outranks min_tokens, so that a reply that has to end can.
 constexpr float kPostponed = -1e29F;
 constexpr float kForbidden = -1e30F;
+// Threads share a race in heats of tokens.
+constexpr int kLeastHeat = 2048;
+constexpr int kMostHeats = 64;
 
 // SplitMix64's output for one counter value.
 uint64_t random_bits(uint64_t key, uint64_t counter) {
@@ -29,6 +34,31 @@ double gumbel(uint64_t bits) {
   const double uniform = 1 - (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52;
   return -exact_log(-exact_log(uniform));
 }
+
+// Which token has the highest logit plus noise.
+struct Race {
+  struct Leader {
+    int32_t token = kNoToken;
+    double score = 0;
+  };
+
+  Leader run(Leader leader, std::span<const int32_t> tokens) const {
+    for (const int32_t token : tokens) {
+      const double logit = (double{logits[token]} - largest) * inverse_temperature;
+      const uint64_t bits = random_bits(key, token);
+      // The bound spares nearly all tokens the two logarithms.
+      if (logit + 0.7 * (std::countl_zero(bits) + 1) < leader.score) continue;
+      const double score = logit + gumbel(bits);
+      if (score > leader.score) leader = {token, score};
+    }
+    return leader;
+  }
+
+  const float* logits;
+  float largest;
+  double inverse_temperature;
+  uint64_t key;
+};
 
 bool has_penalty(const Sampling& sampling) {
   return sampling.repetition_penalty != 1 || sampling.presence_penalty != 0 ||
@@ -55,8 +85,8 @@ Sampler::Sampler(int vocab_size, const Kernels& kernels, Scratch& scratch)
       counts_(scratch.per_thread<int32_t>(vocab_size)) {}
 
 int32_t Sampler::sample(const float* logits, const SamplerSettings& settings,
-                        std::span<const int32_t> context, const uint32_t* allowed,
-                        int thread) const {
+                        std::span<const int32_t> context, const uint32_t* allowed, int thread,
+                        ThreadPool* helpers) const {
   const Sampling& sampling = *settings.sampling;
   float* adjusted = adjusted_[thread];
   std::copy_n(logits, vocab_size_, adjusted);
@@ -64,24 +94,24 @@ int32_t Sampler::sample(const float* logits, const SamplerSettings& settings,
   adjust(adjusted, settings, context, allowed, thread);
   const float largest = kernels_.finite_max(adjusted, vocab_size_);
   if (std::isnan(largest)) return kNoToken;
-  auto best = static_cast<int32_t>(std::find(adjusted, adjusted + vocab_size_, largest) - adjusted);
+  const auto best =
+      static_cast<int32_t>(std::find(adjusted, adjusted + vocab_size_, largest) - adjusted);
   if (sampling.temperature < kGreedyBelow) return best;
 
-  const uint64_t key = random_bits(settings.noise_key, context.size());
-  const double inverse_temperature = 1 / double{sampling.temperature};
-  double best_score = gumbel(random_bits(key, best));
-  for (const int32_t token : shortlist(adjusted, largest, sampling, thread)) {
-    const double logit = (double{adjusted[token]} - largest) * inverse_temperature;
-    const uint64_t bits = random_bits(key, token);
-    // The bound spares nearly all tokens the two logarithms.
-    if (logit + 0.7 * (std::countl_zero(bits) + 1) < best_score) continue;
-    const double score = logit + gumbel(bits);
-    if (score > best_score) {
-      best_score = score;
-      best = token;
-    }
-  }
-  return best;
+  const Race race = {adjusted, largest, 1 / double{sampling.temperature},
+                     random_bits(settings.noise_key, context.size())};
+  const Race::Leader favourite = {best, gumbel(random_bits(race.key, best))};
+  const std::span<const int32_t> tokens = shortlist(adjusted, largest, sampling, thread);
+  if (helpers == nullptr) return race.run(favourite, tokens).token;
+
+  const int heats = std::min(kMostHeats, ceil_div(static_cast<int>(tokens.size()), kLeastHeat));
+  std::array<Race::Leader, kMostHeats> winners;
+  helpers->run(heats, [&](int heat, int /*thread*/) {
+    const Range some = Split::divided(static_cast<int>(tokens.size())).of(heat, heats);
+    winners[heat] = race.run(favourite, tokens.subspan(some.begin, some.size()));
+  });
+  // Among equals the first wins, as it would in one race.
+  return std::ranges::max(std::span(winners).first(heats), {}, &Race::Leader::score).token;
 }
 
 void Sampler::adjust(float* logits, const SamplerSettings& settings,

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "kernels/kernels.h"
+#include "kernels/machine.h"
 #include "lockstep/request.h"
 #include "model/rows.h"
 
@@ -28,9 +28,10 @@ class Sampler {
   Sampler(int vocab_size, const Kernels& kernels, Scratch& scratch);
 
   // The token after `context`, or kNoToken if a logit is not finite. `allowed` has a bit for each
-  // token, and may be null.
+  // token, and may be null. A caller that is in no loop of the pool's can name it as `helpers`.
   int32_t sample(const float* logits, const SamplerSettings& settings,
-                 std::span<const int32_t> context, const uint32_t* allowed, int thread) const;
+                 std::span<const int32_t> context, const uint32_t* allowed, int thread,
+                 ThreadPool* helpers = nullptr) const;
 
   // Fills in the model's own log-probability of token.id, and the `top` best alternatives.
   void score(const float* logits, int top, Token& token, int thread) const;

@@ -55,7 +55,9 @@ struct StoredPanel {
 // unsigned.
 inline constexpr int kFp4Bias = 12;
 
-// 128 activations of one token, and the sums that cancel the bias of unsigned weights.
+// 128 activations of one token, and the sums that cancel the bias of unsigned weights. Columns 2j
+// and 2j + 1 add up to at most 128 in size, so that their products with two unsigned bytes fit the
+// 16 bits in which AVX2 adds them.
 struct QuantizedBlock {
   int8_t values[kBlockCols];
   float scale;
@@ -115,9 +117,12 @@ struct AttentionJob {
   float* scratch;  // attention_scratch_floats(), aligned to a line
 };
 
+// What one tile gives one head: its output, then its largest logit and its total weight.
+constexpr size_t attention_part_floats(int dims) { return dims + kLanes; }
+
 constexpr size_t attention_scratch_floats(int heads, int dims) {
   const size_t lanes = (heads + kLanes - 1) / kLanes * kLanes;
-  return lanes * (dims + kAttentionTile + 4) + size_t{kAttentionTile} * (dims + kLanes);
+  return lanes * (dims + kAttentionTile + 6) + size_t{kAttentionTile} * (dims + kLanes);
 }
 
 }  // namespace lockstep

@@ -13,7 +13,7 @@ namespace lockstep {
 struct Kernels {
   Isa isa;
 
-  // Writes ceil(cols / 128) blocks in the source's format, or in kInt8 from kFp8.
+  // Writes ceil(cols / 128) blocks in the source's format, or in kInt8 from any but kFp4.
   // Returns false if a value is not finite.
   bool (*pack_panel)(const StoredPanel& source, WeightFormat format, std::byte* out);
   // Rounds to int8 with a scale for each 128 values. n is a multiple of 32.
@@ -25,14 +25,15 @@ struct Kernels {
   void (*multiply_float)(const PanelRange& weights, const float* const* inputs,
                          float* const* outputs, int rows);
 
+  float (*sum_of_squares)(const float* x, int n);
   // 1 / sqrt(mean(x^2) + eps)
   float (*inverse_rms)(const float* x, int n, float eps);
   // out = x * factor * weights; `weights` may be null.
   void (*scale)(const float* x, float factor, const float* weights, int n, float* out);
   void (*add)(const float* a, const float* b, int n, float* out);
-  // out = sum of weights[i] * inputs[i], in order.
-  void (*weighted_sum)(const float* const* inputs, const float* weights, int count, int n,
-                       float* out);
+  // out = sum of weights[i] times row rows[i] of x, in order.
+  void (*weighted_sum)(const float* x, size_t stride, const int32_t* rows, const float* weights,
+                       int count, int n, float* out);
   void (*widen_bf16)(const uint16_t* x, int n, float* out);
   void (*sigmoid)(const float* x, int n, float* out);
   // sqrt(log(1 + exp(x)))
@@ -50,8 +51,9 @@ struct Kernels {
   void (*hadamard)(float* x);
   // Replaces 4 x 4 logits by their softmax over rows, balanced by Sinkhorn's iteration.
   void (*sinkhorn)(float* matrix, int iterations, float eps);
-  // streams[j] = post[j] * y + sum of carry[i][j] * streams[i], for four streams of n.
-  void (*mix_streams)(float* streams, const float* y, const StreamMix& mix, int n);
+  // streams[j] = post[j] * y + sum of carry[i][j] * streams[i], for n columns of four
+  // streams that lie `stride` apart.
+  void (*mix_streams)(float* streams, int stride, const float* y, const StreamMix& mix, int n);
   // A mean of `slots` rows of values, with a softmax over the slots for each channel.
   void (*pool)(const float* const* values, const float* const* logits, int slots, int n,
                float* out);
@@ -59,6 +61,11 @@ struct Kernels {
   void (*encode_row)(const float* x, int dims, RowFormat format, std::byte* out);
   void (*decode_row)(const std::byte* row, int dims, RowFormat format, float* out);
   void (*attend)(const AttentionJob& job);
+  // The same in pieces. The first takes a job of one tile, leaves its queries alone, and writes a
+  // part for each head. The second merges one head's parts, which lie `stride` floats apart.
+  void (*attend_tile)(const AttentionJob& job, float* parts);
+  void (*merge_tiles)(const float* parts, size_t stride, int tiles, float sink, int dims,
+                      float* out);
 
   // Indexer keys are the rows of kFp4 or kF32 blocks. A score is the sum over heads of
   // weight * max(0, query . key); each block gives 16.

@@ -33,6 +33,8 @@ class ExpertWaves {
   void begin_layer(const Pass& pass, const LayerWeights& layer);
   // The next wave, whose weights stay in memory until the next call. Call it until it is empty.
   std::span<const Share> next(const Pass& pass);
+  // Whether the wave that next() has just given is the layer's last.
+  bool at_last() const { return waiting_.empty(); }
 
  private:
   // The pairs of an expert that no wave has had yet.

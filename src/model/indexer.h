@@ -23,6 +23,10 @@ class Indexer {
 
  private:
   void finish_query(const Pass& pass, int row, int head) const;
+  // `scores` starts at the first of `rows`.
+  void score_rows(const Pass& pass, const LayerWeights& layer, Range rows,
+                  Rows<float> scores) const;
+  void select(const Pass& pass, Range rows, Rows<float> scores) const;
   void score(const Pass& pass, const LayerWeights& layer, int row, int first_block, int end_block,
              float* scores) const;
 
@@ -34,6 +38,9 @@ class Indexer {
   // Rows are scored in waves that fit here, so that scratch does not grow with rows times context.
   size_t score_capacity_;
   float* scores_;
+  float* maxima_;  // of the scores' blocks
+  Rows<float> selection_work_;
+  Rows<int32_t> selected_blocks_;
 };
 
 }  // namespace lockstep

@@ -10,7 +10,15 @@ int most_products(const Config& config) {
 }
 
 int most_segments(const Config& config) {
-  return std::max(ceil_div(kStreams * config.hidden_size, kSeamCols), config.output_groups);
+  return std::max(kStreams * config.hidden_size / block_unit(config.hidden_size),
+                  config.output_groups);
+}
+
+// More than the sequels of any one loop have.
+int most_units(const Config& config) {
+  return (config.experts + 1) * ceil_div(config.expert_width, kBlockCols) + config.heads +
+         config.index_heads + 1 + config.output_groups * ceil_div(config.output_rank, kBlockCols) +
+         ceil_div(config.hidden_size, kBlockCols);
 }
 
 }  // namespace
@@ -18,7 +26,8 @@ int most_segments(const Config& config) {
 Layers::Layers(Weights& model_weights, const KvCache& cache, const Machine& machine,
                Scratch& scratch)
     : weights(model_weights),
-      products(scratch, most_products(weights.config), most_segments(weights.config)),
+      products(scratch, most_products(weights.config), most_segments(weights.config),
+               most_units(weights.config)),
       exchange(machine.ranks, weights.sharding.place, scratch.arena()),
       residual(weights.config, scratch),
       attention(weights.config, weights.sharding, scratch),
@@ -49,17 +58,16 @@ Pass Layers::begin(const StepPlan& plan, bool by_rows) {
   return pass;
 }
 
-void Layers::run(const Pass& pass, const LayerWeights& layer) {
+void Layers::run(const Pass& pass, const LayerWeights& layer, const LayerWeights* next) {
   const int width = pass.config.hidden_size;
-  pass.enter("hyper-connections", layer);
-  const Activations& attention_input = residual.read(pass, layer.attention_mix);
+  const Activations& attention_input = residual.read(pass, layer, layer.attention_mix);
   pass.observe("attention input", layer.number, attention_input.values, width);
-  residual.write(pass, attention.run(pass, layer, attention_input));
+  attention.run(pass, layer, attention_input, residual.writer(&layer.moe_mix));
 
-  pass.enter("hyper-connections", layer);
-  const Activations& moe_input = residual.read(pass, layer.moe_mix);
+  const Activations& moe_input = residual.read(pass, layer, layer.moe_mix);
   pass.observe("expert input", layer.number, moe_input.values, width);
-  residual.write(pass, moe.run(pass, layer, moe_input));
+  moe.run(pass, layer, moe_input,
+          residual.writer(next != nullptr ? &next->attention_mix : nullptr));
   pass.observe("streams", layer.number, residual.streams(), kStreams * width);
 }
 

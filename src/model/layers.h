@@ -14,8 +14,8 @@ class Layers {
 
   // Starts work on a plan's rows. The plan must outlive the pass.
   Pass begin(const StepPlan& plan, bool by_rows = false);
-  // Takes the streams through one layer.
-  void run(const Pass& pass, const LayerWeights& layer);
+  // Takes the streams through one layer. Naming the layer that will follow at once saves a barrier.
+  void run(const Pass& pass, const LayerWeights& layer, const LayerWeights* next = nullptr);
 
   const Weights& weights;
   Observer observer;

@@ -29,7 +29,8 @@ void Model::forward(const StepPlan& plan, bool by_rows) {
   layers_.moe.expect_hashed(pass);
   layers_.residual.start(pass, weights.embedding);
   for (int layer = 0; layer < weights.config.layers; ++layer) {
-    layers_.run(pass, weights.layers[layer]);
+    const bool last = layer + 1 == weights.config.layers;
+    layers_.run(pass, weights.layers[layer], last ? nullptr : &weights.layers[layer + 1]);
     if (drafter_) drafter_->note_layer(pass, layer);
   }
   // The head and the drafter are sharded by outputs, so from here on every rank needs every row.

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "model/expert_waves.h"
+#include "model/hyper_connection.h"
 
 namespace lockstep {
 
@@ -14,19 +15,22 @@ class Moe {
 
   // Starts reading the experts that the plan's first hash layers will need.
   void expect_hashed(const Pass& pass) { waves_.begin_step(pass); }
-  Rows<float> run(const Pass& pass, const LayerWeights& layer, const Activations& x);
+  void run(const Pass& pass, const LayerWeights& layer, const Activations& x,
+           const HyperConnections::Writer& writer);
 
  private:
   using Share = ExpertWaves::Share;
 
-  void run_wave(const Pass& pass, std::span<const Share> wave, const Activations& x) const;
+  void compute_hidden(const Pass& pass, std::span<const Share> wave, const Activations& x) const;
+  void add_up(const Pass& pass, Patch patch) const;
+  // Finishes the last wave's products too.
+  void sum_and_write(const Pass& pass, const HyperConnections::Writer& writer) const;
 
   Router router_;
   ExpertWaves waves_;
   Activations hidden_;  // the gate branch, then the product of both
   Rows<float> up_;
   Rows<float> pair_outputs_;
-  Rows<const float*> terms_;
   Rows<float> output_;
 };
 

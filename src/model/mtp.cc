@@ -81,7 +81,8 @@ void MtpDrafter::take_in(const StepPlan& trunk, std::span<const DraftJob> jobs) 
     return pass.cache.floats(pass.cache.layout().trunk_streams, slot);
   });
   const LayerWeights& block = layers_.weights.layers.back();
-  layers_.attention.fill_window(pass, block, layers_.residual.read(pass, block.attention_mix));
+  layers_.attention.fill_window(pass, block,
+                                layers_.residual.read(pass, block, block.attention_mix));
 }
 
 void MtpDrafter::draft(const StepPlan& trunk, std::span<const DraftJob> jobs,

@@ -8,18 +8,11 @@ OutputPath::OutputPath(const Config& config, const Sharding& sharding, Scratch& 
       partials_(scratch.rows<float>(subtrees_ * config.hidden_size)) {}
 
 Rows<float> OutputPath::run(const Pass& pass, const AttentionWeights& weights,
-                            const Activations& heads) const {
+                            const Activations& heads,
+                            const HyperConnections::Writer& writer) const {
   const int rows = pass.plan.rows;
   const int width = pass.config.hidden_size;
   const Range own = pass.own(pass.sharding.groups);
-  const auto quantize = [&](const Activations& x, Range of_rows, Range groups) {
-    pass.for_rows(of_rows, [&](int row) {
-      for (int group = groups.begin; group < groups.end; ++group)
-        x.quantize(pass.kernels, row, group);
-    });
-  };
-
-  quantize(heads, pass.own_rows(), pass.by_rows() ? Range{0, pass.config.output_groups} : own);
   const int cols = pass.config.output_groups * heads.segment_cols;
   pass.move(heads, {pass.owners, Split::everyone(cols)},
             {pass.all_rows(), Split::divided(cols, heads.segment_cols)});
@@ -28,8 +21,12 @@ Rows<float> OutputPath::run(const Pass& pass, const AttentionWeights& weights,
   for (int i = 0; i < own.size(); ++i) {
     pass.products.add({&weights.wo_a[i], heads.from(0, own.begin + i), groups_.values, rows});
   }
+  const int rank = pass.config.output_rank;
+  pass.then_each_row({{0, rows}, {own.begin * rank, own.end * rank}}, block_unit(rank),
+                     [this, &pass](int row, Range unit) {
+                       groups_.quantize_cols(pass.kernels, row, unit.begin, unit.size());
+                     });
   pass.finish();
-  quantize(groups_, {0, rows}, own);
 
   const int step = pass.sharding.subtree_groups;
   for (int group = own.begin; group < own.end; group += step) {
@@ -38,11 +35,14 @@ Rows<float> OutputPath::run(const Pass& pass, const AttentionWeights& weights,
   }
   pass.move(partials_, {pass.all_rows(), Split::divided(subtrees_ * width, width)},
             {pass.owners, Split::everyone(subtrees_ * width)});
+  pass.then({pass.own_rows(), {0, width}}, block_unit(width),
+            [this, width, &pass, &writer](Patch patch) {
+              for (int row = patch.rows.begin; row < patch.rows.end; ++row)
+                add_in_tree(pass.kernels, partials_[row] + patch.cols.begin, width, subtrees_,
+                            patch.cols.size());
+              writer.write(pass, partials_, patch);
+            });
   pass.finish();
-  if (subtrees_ > 1) {
-    pass.for_own_rows(
-        [&](int row) { add_in_tree(pass.kernels, partials_[row], subtrees_, width); });
-  }
   return partials_;
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "model/pass.h"
-#include "model/weights.h"
+#include "model/hyper_connection.h"
 
 namespace lockstep {
 
@@ -15,9 +14,10 @@ class OutputPath {
  public:
   OutputPath(const Config& config, const Sharding& sharding, Scratch& scratch);
 
-  // `heads` has a segment for each group, and holds what this rank attended for.
-  Rows<float> run(const Pass& pass, const AttentionWeights& weights,
-                  const Activations& heads) const;
+  // `heads` has a segment for each group, and holds what this rank attended for, quantized. The
+  // output is returned, and has been given to `writer`.
+  Rows<float> run(const Pass& pass, const AttentionWeights& weights, const Activations& heads,
+                  const HyperConnections::Writer& writer) const;
 
  private:
   int subtrees_;

@@ -20,9 +20,7 @@ void Pass::project_sharded(const Matrix& weights, const Activations& x, Rows<flo
 }
 
 void Pass::move(const Activations& x, const Region& have, const Region& want) const {
-  const bool quantized = x.blocks.data != nullptr;
-  if (!quantized || sharding.shares_floats) move(x.values, have, want);
-  if (!quantized) return;
+  if (x.blocks.data == nullptr) return move(x.values, have, want);
   const auto in_blocks = [&](Region region) {
     region.cols.count = x.blocks_in(region.cols.count);
     region.cols.unit = x.blocks_in(region.cols.unit);

@@ -96,10 +96,25 @@ struct Pass {
   // blocks.
   void move(const Activations& x, const Region& have, const Region& want) const;
 
-  // Runs the products, then one collective.
+  // Calls body(patch) over `whole`, once the products since the last call have filled a unit of its
+  // columns, and all moves are done. The body is copied, so it must capture its locals by value.
+  template <typename Body>
+  void then(Patch whole, int unit, const Body& body) const {
+    products.then(whole, unit, PatchWork(body));
+  }
+  // The same with body(row, cols).
+  template <typename Body>
+  void then_each_row(Patch whole, int unit, const Body& body) const {
+    then(whole, unit, [body](Patch patch) {
+      for (int row = patch.rows.begin; row < patch.rows.end; ++row) body(row, patch.cols);
+    });
+  }
+
+  // Runs the products, one collective, and the sequels.
   void finish() const {
-    products.run(machine);
+    products.run_products(machine, !exchange.pending());
     exchange.run(machine.pool);
+    products.run_sequels(machine);
   }
 
   // out = weights * rms(x); `weights` may be null.

@@ -9,11 +9,13 @@ namespace {
 constexpr int kTasksPerThread = 16;
 constexpr double kLeastTaskCost = 32 << 10;  // in bytes of weights; less is not worth a hand-over
 constexpr int kPanelGroup = 4;               // the widest tile of any kernel
+constexpr int kLeastTasksPerThread = 4;
 constexpr int kLeastTaskRows = 12;
 constexpr int kMostTaskRows = 528;
 constexpr int kJoinRows = 48;
 constexpr size_t kJoinFloats = kJoinRows * kPanelGroup * kLanes;  // of each segment, on each thread
 constexpr size_t kSharedPartials = 1 << 18;
+constexpr size_t kMostJoins = 1 << 10;
 
 bool takes_quantized(const Product& product) {
   const WeightFormat format = product.weights->format;
@@ -24,7 +26,7 @@ bool takes_quantized(const Product& product) {
 // `partials` is [segment, row, col].
 void join_partials(const Kernels& kernels, float* partials, int segments, int rows, int cols,
                    Rows<float> output) {
-  add_in_tree(kernels, partials, segments, rows * cols);
+  add_in_tree(kernels, partials, size_t{1} * rows * cols, segments, rows * cols);
   for (int row = 0; row < rows; ++row) std::copy_n(partials + row * cols, cols, output[row]);
 }
 
@@ -41,16 +43,17 @@ double Products::Job::cost() const {
   return static_cast<double>(bytes()) * (1 + per_row * product.rows);
 }
 
-void add_in_tree(const Kernels& kernels, float* partials, int count, int size) {
+void add_in_tree(const Kernels& kernels, float* partials, size_t stride, int count, int size) {
   for (int step = 1; step < count; step *= 2) {
     for (int left = 0; left + step < count; left += 2 * step) {
-      float* sum = partials + size_t{1} * left * size;
-      kernels.add(sum, sum + size_t{1} * step * size, size, sum);
+      float* sum = partials + left * stride;
+      kernels.add(sum, sum + step * stride, size, sum);
     }
   }
 }
 
-Products::Products(Scratch& scratch, int max_products, int max_segments) {
+Products::Products(Scratch& scratch, int max_products, int max_segments, int max_units)
+    : sequels_(max_products, max_units), unjoined_(kMostJoins) {
   jobs_.reserve(max_products);
   float_inputs_ = scratch.per_thread<const float*>(kMostTaskRows);
   quantized_inputs_ = scratch.per_thread<const QuantizedBlock*>(kMostTaskRows);
@@ -69,48 +72,69 @@ void Products::add(const Product& product) {
   jobs_.back().multiply_adds = uint64_t{1} * outputs.size() * weights.cols * product.rows;
 }
 
+void Products::then(Patch whole, int unit, PatchWork work) {
+  const int number = sequels_.add(whole, unit, work);
+  for (auto job = jobs_.rbegin(); job != jobs_.rend() && job->sequel < 0; ++job)
+    job->sequel = number;
+}
+
+void Products::count(const Machine& machine, uint64_t bytes, uint64_t multiply_adds) {
+  bytes_read_ += bytes;
+  multiply_adds_ += multiply_adds;
+  machine.pool.add_work(bytes, multiply_adds);
+}
+
 int Products::share_out(int threads) {
   double total = 0;
-  for (const Job& job : jobs_) total += job.cost();
+  int wide_pieces = 0;
+  for (const Job& job : jobs_) {
+    total += job.cost();
+    wide_pieces += ceil_div(job.panels, kPanelGroup) * ceil_div(job.product.rows, kLeastTaskRows);
+  }
   const double task_cost = std::max(kLeastTaskCost, total / (threads * kTasksPerThread));
+  // Narrow tiles are slower, but better than idle threads.
+  const int panel_group = wide_pieces >= threads * kLeastTasksPerThread ? kPanelGroup : 1;
 
   int tasks = 0;
   size_t partials = 0;
+  size_t joins = 0;
   for (Job& job : jobs_) {
-    const Matrix& weights = *job.product.weights;
-    const int rows = job.product.rows;
+    const int segments = job.product.weights->segments();
     const int wanted = threads == 1 ? 1 : 1 + static_cast<int>(job.cost() / task_cost);
-    job.panel_step = round_up(ceil_div(job.panels, wanted), kPanelGroup);
+    job.panel_step = round_up(ceil_div(job.panels, wanted), panel_group);
     const int row_pieces = wanted / job.panel_pieces();
-    job.row_step = std::min(round_up(ceil_div(rows, row_pieces), kLeastTaskRows), kMostTaskRows);
+    job.row_step =
+        std::min(round_up(ceil_div(job.product.rows, row_pieces), kLeastTaskRows), kMostTaskRows);
     int pieces = job.panel_pieces() * job.row_pieces();
 
-    const size_t floats = size_t{1} * weights.segments() * rows * job.cols();
-    if (weights.segments() > 1 && 2 * pieces <= wanted && pieces < 2 * threads &&
-        partials + floats <= kSharedPartials) {
+    const size_t floats = pieces * job.piece_floats();
+    if (segments > 1 && 2 * pieces <= wanted && pieces < 2 * threads &&
+        partials + floats <= kSharedPartials && joins + pieces <= kMostJoins) {
       job.partials = shared_partials_ + std::exchange(partials, partials + floats);
-      pieces *= weights.segments();
+      job.unjoined = &unjoined_[std::exchange(joins, joins + pieces)];
+      for (int i = 0; i < pieces; ++i) job.unjoined[i].store(segments, std::memory_order_relaxed);
+      pieces *= segments;
     }
     job.first_task = std::exchange(tasks, tasks + pieces);
   }
   return tasks;
 }
 
-void Products::run(const Machine& machine) {
-  machine.pool.run(share_out(machine.pool.threads()),
-                   [&](int task, int thread) { run_task(machine.kernels, task, thread); });
+void Products::run_products(const Machine& machine, bool may_be_eager) {
+  const int tasks = share_out(machine.pool.threads());
   for (const Job& job : jobs_) {
-    bytes_read_ += job.bytes();
-    multiply_adds_ += job.multiply_adds;
-    machine.pool.add_work(job.bytes(), job.multiply_adds);
-    if (job.partials == nullptr) continue;
-    join_partials(machine.kernels, job.partials, job.product.weights->segments(), job.product.rows,
-                  job.cols(), output_of(job.product, 0, job.first_panel));
+    count(machine, job.bytes(), job.multiply_adds);
+    if (job.sequel >= 0)
+      sequels_.expect(job.sequel, job.outputs_of(job.first_panel, job.panels), job.row_pieces());
   }
+  const bool eager = may_be_eager && sequels_.can_be_eager();
+  machine.pool.run(tasks,
+                   [&](int task, int thread) { run_task(machine.kernels, task, thread, eager); });
   jobs_.clear();
+  if (eager) sequels_.clear();
 }
 
-void Products::run_task(const Kernels& kernels, int task, int thread) const {
+void Products::run_task(const Kernels& kernels, int task, int thread, bool eager) {
   const Job& job = *std::prev(std::ranges::upper_bound(jobs_, task, {}, &Job::first_task));
   const Product& product = job.product;
   const int index = task - job.first_task;
@@ -122,16 +146,30 @@ void Products::run_task(const Kernels& kernels, int task, int thread) const {
   piece.rows = std::min(job.row_step, product.rows - piece.first_row);
 
   if (job.partials != nullptr) {
-    const int segment = index / (job.panel_pieces() * job.row_pieces());
-    const Rows<float> partials = {job.partials, static_cast<size_t>(job.cols())};
-    multiply(kernels, product, segment, piece,
-             partials.from(segment * product.rows + piece.first_row, skipped * kLanes), thread);
+    if (!multiply_segment(kernels, job, index, piece, thread)) return;
   } else if (product.weights->segments() > 1) {
     multiply_and_join(kernels, product, piece, thread);
   } else {
     multiply(kernels, product, 0, piece, output_of(product, piece.first_row, piece.first_panel),
              thread);
   }
+  if (eager && job.sequel >= 0)
+    sequels_.arrive(job.sequel, job.outputs_of(piece.first_panel, piece.panels));
+}
+
+// One segment of a piece. The thread that does the last joins them all, and gets true.
+bool Products::multiply_segment(const Kernels& kernels, const Job& job, int index,
+                                const Piece& piece, int thread) const {
+  const int pieces = job.panel_pieces() * job.row_pieces();
+  const int segment = index / pieces;
+  const int cols = piece.panels * kLanes;
+  const Rows<float> partials = {job.partials + index % pieces * job.piece_floats(),
+                                static_cast<size_t>(cols)};
+  multiply(kernels, job.product, segment, piece, partials.from(segment * piece.rows), thread);
+  if (--job.unjoined[index % pieces] > 0) return false;
+  join_partials(kernels, partials.data, job.product.weights->segments(), piece.rows, cols,
+                output_of(job.product, piece.first_row, piece.first_panel));
+  return true;
 }
 
 // `output` starts at the piece's first row and column.

@@ -6,17 +6,19 @@
 
 namespace lockstep {
 
+// The fewest columns into which rows of this width can be cut without cutting a block.
+constexpr int block_unit(int width) { return width % kBlockCols == 0 ? kBlockCols : width; }
+
 // How the work is divided between ranks: by a matrix's output rows, or at wo_b's seams. Weights
 // that are not named here are whole on every rank, since a rank may have to apply them to its own
 // tokens.
 struct Sharding {
   // The ranks must divide the output groups.
-  Sharding(const Config& config, const Place& own, bool float_shards)
+  Sharding(const Config& config, const Place& own)
       : place(own),
         groups(Split::divided(config.output_groups)),
         heads(Split::divided(config.heads, config.heads / config.output_groups)),
-        expert_width(Split::divided(config.expert_width, kBlockCols)),
-        shares_floats(float_shards) {
+        expert_width(Split::divided(config.expert_width, kBlockCols)) {
     const int own_groups = config.output_groups / place.ranks;
     subtree_groups = place.ranks == 1 ? own_groups : own_groups & -own_groups;
   }
@@ -31,8 +33,6 @@ struct Sharding {
   // wo_b's partial sums are joined in a pairwise tree. A rank sends the sums of its largest whole
   // subtrees, which have this many groups each.
   int subtree_groups;
-  // In int8, ranks send quantized activations. This says that some matrix needs the floats too.
-  bool shares_floats;
 };
 
 }  // namespace lockstep

@@ -40,15 +40,6 @@ void trim_expert(const Sharding& sharding, Expert& expert) {
   keep_rows(expert.down, Sharding::outputs(expert.down.rows).of(sharding.place));
 }
 
-bool has_float_shards(const Checkpoint& checkpoint) {
-  return std::ranges::any_of(checkpoint.tensors(), [](const auto& entry) {
-    const auto& [name, tensor] = entry;
-    const bool floats = tensor.type == DType::kBf16 || tensor.type == DType::kF32;
-    return floats && (name.ends_with("wo_a.weight") ||
-                      (name.ends_with(".weight") && name.find("experts.") != std::string::npos));
-  });
-}
-
 }  // namespace
 
 void Embedding::read(const Kernels& kernels, int32_t token, float* out) const {
@@ -64,7 +55,7 @@ Weights::Weights(const Checkpoint& checkpoint, Precision weights_precision, bool
                  Arena& arena, const Place& own)
     : config(config_in_use(checkpoint.config(), with_drafter)),
       precision(weights_precision),
-      sharding(config, own, has_float_shards(checkpoint)),
+      sharding(config, own),
       experts(checkpoint, layer_prefixes(config), precision,
               [this](Expert& expert) { trim_expert(sharding, expert); }),
       checkpoint_(checkpoint),
@@ -107,6 +98,14 @@ Matrix Weights::matrix(const std::string& name, int segment_cols) {
   return place(stored, packed);
 }
 
+// These are small, and decide mixtures and choices, so no precision rounds them.
+Matrix Weights::exact_matrix(const std::string& name, int segment_cols) {
+  const StoredMatrix stored = checkpoint_.matrix(name);
+  Matrix packed = packed_shape(stored, Precision::kF32);
+  packed.segment_cols = std::min(segment_cols, packed.cols);
+  return place(stored, packed);
+}
+
 Matrix Weights::shard(const std::string& name, Range rows) {
   const StoredMatrix stored = checkpoint_.matrix(name);
   Matrix packed = packed_shape(stored, precision);
@@ -139,8 +138,8 @@ Embedding Weights::table(const std::string& name) {
 }
 
 MixWeights Weights::mix(const std::string& stem, const std::string& norm) {
-  return {matrix(stem + "_fn", kSeamCols), floats(stem + "_base"), floats(stem + "_scale"),
-          floats(norm)};
+  return {exact_matrix(stem + "_fn", block_unit(config.hidden_size)), floats(stem + "_base"),
+          floats(stem + "_scale"), floats(norm)};
 }
 
 CompressorWeights Weights::compressor(const std::string& prefix) {
@@ -171,7 +170,7 @@ AttentionWeights Weights::attention(const std::string& prefix, int ratio) {
   if (ratio > 0) made.compressor = compressor(prefix + "compressor.");
   if (ratio == kShortRatio) {
     made.indexer = {matrix(prefix + "indexer.wq_b"),
-                    matrix(prefix + "indexer.weights_proj", kSeamCols),
+                    exact_matrix(prefix + "indexer.weights_proj", kSeamCols),
                     compressor(prefix + "indexer.compressor.")};
   }
   return made;
@@ -186,7 +185,7 @@ LayerWeights Weights::layer(int number) {
   made.attention_mix = mix(prefix + "hc_attn", prefix + "attn_norm.weight");
   made.attention = attention(prefix + "attn.", made.ratio);
   made.moe_mix = mix(prefix + "hc_ffn", prefix + "ffn_norm.weight");
-  made.moe.gate = matrix(prefix + "ffn.gate", kSeamCols);
+  made.moe.gate = exact_matrix(prefix + "ffn.gate", kSeamCols);
   if (number >= config.hash_layers) made.moe.bias = floats(prefix + "ffn.gate.bias");
   made.moe.shared = shared_expert(prefix + "ffn.shared_experts.");
   return made;

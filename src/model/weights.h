@@ -114,6 +114,7 @@ class Weights {
  private:
   Matrix place(const StoredMatrix& stored, Matrix packed, int first_col = 0);
   Matrix matrix(const std::string& name, int segment_cols = 0);
+  Matrix exact_matrix(const std::string& name, int segment_cols);
   Matrix shard(const std::string& name, Range rows);
   Matrix own_outputs(const std::string& name);
   Expert shared_expert(const std::string& prefix);

@@ -35,6 +35,7 @@ class Exchange {
         {reinterpret_cast<std::byte*>(data), stride * sizeof(T), sizeof(T), have, want});
   }
 
+  bool pending() const { return !transfers_.empty(); }
   // Carries out all that was added, as one collective.
   void run(ThreadPool& pool);
 

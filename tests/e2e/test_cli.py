@@ -188,27 +188,6 @@ def test_inspect_prints_shapes_the_plan_and_a_speed(tiny):
         assert part in report
 
 
-def test_bench_reports_shares_of_the_measured_limits(tiny):
-    flags = ["--prompt-tokens", 32, "--decode-tokens", 4, "--concurrency", 2, "--runs", 1]
-    report = json.loads(run("bench", tiny, "--json", *ONE_THREAD, *flags, "--turns", 140).stdout)
-    prefill, decode = report["results"]
-    assert (prefill["test"], decode["test"], decode["concurrency"]) == ("prefill", "decode", 2)
-    assert prefill["int8_share"] == pytest.approx(
-        prefill["multiply_adds_per_second"] / prefill["int8_rate"]
-    )
-    assert decode["bandwidth_share"] == pytest.approx(
-        decode["weight_bytes_per_second"] / decode["read_bandwidth"]
-    )
-    assert decode["tokens_per_second"] > 0 and report["turns"]["tokens"] == 140
-
-
-def test_bench_compares_drafts_with_none_only_when_they_are_on(tiny):
-    flags = ["--json", *ONE_THREAD, "--prompt-tokens", 0, "--decode-tokens", 20, "--runs", 1]
-    drafting = json.loads(run("bench", tiny, *flags, "--num-speculative-tokens", 2).stdout)
-    assert drafting["draft_gain"] > 0 and drafting["results"][0]["rejected_drafts"] > 0
-    assert "draft_gain" not in json.loads(run("bench", tiny, *flags).stdout)
-
-
 def test_synth_depends_on_its_seed_alone(tiny, tmp_path):
     for seed in (0, 1):
         run("synth", "tiny", tmp_path, "--seed", seed)

@@ -92,6 +92,12 @@ TEST_P(SameBits, OnOneToFiveThreads) {
   EXPECT_GT(model_.ledger.drafts_compared, 0);
 }
 
+// Work is then cut in other ways: into single panels, at every seam, and by tiles of attention.
+TEST_P(SameBits, OnManyThreads) {
+  for (const int rows : {4, 17})
+    expect_plain_result({.rows = rows, .depth = kDepth, .threads = 19});
+}
+
 TEST_P(SameBits, InChunksOfAnySize) {
   for (const int rows : {1, 2, 3, 5, 17, 64, 122}) {
     SCOPED_TRACE(rows);

@@ -49,6 +49,23 @@ std::vector<double> softmax_of(std::vector<double> logits, double temperature) {
   return logits;
 }
 
+TEST(Sampler, HelpersDoNotChangeTheToken) {
+  constexpr int kVocabulary = 10007;
+  Arena arena;
+  Scratch scratch(arena, {}, Precision::kInt8);
+  const Sampler sampler(kVocabulary, kernels_for(Isa::kAuto), scratch);
+  std::vector<float> logits(round_up(kVocabulary, kLanes));
+  for (int i = 0; i < kVocabulary; ++i) logits[i] = static_cast<float>(i * 17 % 37) / 8;
+  ThreadPool pool(3);
+  for (const Sampling& sampling : {Sampling{}, Sampling{.top_p = 0.99F}, Sampling{.top_k = 1}}) {
+    for (int seed = 0; seed < 50; ++seed) {
+      const SamplerSettings settings = {&sampling, noise_key(seed, 0)};
+      EXPECT_EQ(sampler.sample(logits.data(), settings, {}, nullptr, 0, &pool),
+                sampler.sample(logits.data(), settings, {}, nullptr, 0));
+    }
+  }
+}
+
 class SamplerTest : public ::testing::Test {
  protected:
   static constexpr int kVocabulary = 37;

@@ -93,6 +93,29 @@ class Heads {
     });
   }
 
+  FloatRow attend_by_tiles() const {
+    const int heads = static_cast<int>(sinks.size());
+    const int tiles = ceil_div(static_cast<int>(rows_.size()), kAttentionTile);
+    const size_t part = attention_part_floats(dims_);
+    return update_on_every_isa(queries, [&](const Kernels& kernels, float* values) {
+      Guarded<float> scratch(attention_scratch_floats(heads, dims_));
+      Guarded<float> parts(tiles * heads * part);
+      for (int tile = tiles - 1; tile >= 0; --tile) {
+        const int first = tile * kAttentionTile;
+        const int count = std::min(kAttentionTile, static_cast<int>(rows_.size()) - first);
+        kernels.attend_tile(
+            {values, nullptr, heads, dims_, format_, &rows_[first], count, scratch.data()},
+            parts.data() + tile * heads * part);
+      }
+      for (int head = 0; head < heads; ++head) {
+        kernels.merge_tiles(parts.data() + head * part, heads * part, tiles, sinks[head], dims_,
+                            values + head * dims_);
+      }
+      scratch.checked();
+      parts.checked();
+    });
+  }
+
   // Values are at most 1, so an output is off by about as much as its logits are.
   void expect_plain_attention(double tolerance) const {
     const int heads = static_cast<int>(sinks.size());
@@ -124,6 +147,16 @@ class Heads {
   std::vector<const std::byte*> rows_;
   std::vector<FloatRow> values_;
 };
+
+TEST(Attend, GivesTheSameBitsTileByTile) {
+  Draws draws(9);
+  for (const int heads : {1, 16, 19}) {
+    for (const int rows : {1, 64, 65, 200}) {
+      const Heads job(heads, 128, rows, RowFormat::kFp8Bf16, draws, 20);
+      EXPECT_TRUE(equal_bytes(job.attend_by_tiles(), job.attend(0, heads))) << heads << " " << rows;
+    }
+  }
+}
 
 TEST(Attend, TakesAnyHeadCount) {
   Draws draws(3);

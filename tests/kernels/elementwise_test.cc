@@ -58,15 +58,15 @@ TEST(Elementwise, ScaleAndAddAreExactAndWorkInPlace) {
 TEST(Elementwise, WeightedSumAddsInOrder) {
   Draws draws(3);
   for (const int count : {1, 4, 7}) {
-    const FloatRow inputs = draws.row(count * 48);
+    const FloatRow inputs = draws.row(7 * 48);
     const FloatRow weights = draws.row(count);
+    const int32_t rows[] = {5, 0, 6, 2, 2, 1, 3};
     const FloatRow got = on_every_isa(48, [&](const Kernels& kernels, float* out) {
-      kernels.weighted_sum(row_pointers(inputs.data(), count, 48).data(), weights.data(), count, 48,
-                           out);
+      kernels.weighted_sum(inputs.data(), 48, rows, weights.data(), count, 48, out);
     });
     for (int i = 0; i < 48; ++i) {
       float sum = 0;
-      for (int j = 0; j < count; ++j) sum = std::fma(weights[j], inputs[j * 48 + i], sum);
+      for (int j = 0; j < count; ++j) sum = std::fma(weights[j], inputs[rows[j] * 48 + i], sum);
       ASSERT_EQ(got[i], sum);
     }
   }
@@ -231,7 +231,8 @@ TEST(Elementwise, MixStreamsReadsCarryFromOldToNew) {
     const FloatRow streams = draws.row(4 * n);
     const FloatRow y = draws.row(n);
     const FloatRow got = update_on_every_isa(streams, [&](const Kernels& kernels, float* x) {
-      kernels.mix_streams(x, y.data(), mix, n);
+      kernels.mix_streams(x, n, y.data(), mix, n - kLanes);
+      kernels.mix_streams(x + n - kLanes, n, &y[n - kLanes], mix, kLanes);
     });
     for (int i = 0; i < 4 * n; ++i) {
       PlainSum sum;

@@ -57,10 +57,10 @@ TEST(Pack, LaysOutEveryFormatWithRaggedRowsAndColumns) {
   }
 }
 
-TEST(Pack, RecodesFp8ToTheNearestInt8) {
+void expect_the_nearest_int8(WeightFormat stored) {
   Draws draws(2);
   for (const int cols : {32, 128, 288}) {
-    PlainMatrix matrix = random_matrix(WeightFormat::kFp8, 13, cols, draws);
+    PlainMatrix matrix = random_matrix(stored, 13, cols, draws);
     std::fill_n(matrix.codes.begin(), cols, 0);
     const std::vector<std::byte> packed = CheckpointPanel(matrix).pack(WeightFormat::kInt8);
     for (int row = 0; row < kLanes; ++row) {
@@ -83,6 +83,10 @@ TEST(Pack, RecodesFp8ToTheNearestInt8) {
     }
   }
 }
+
+TEST(Pack, RecodesFp8ToTheNearestInt8) { expect_the_nearest_int8(WeightFormat::kFp8); }
+TEST(Pack, RecodesBf16ToTheNearestInt8) { expect_the_nearest_int8(WeightFormat::kBf16); }
+TEST(Pack, RecodesF32ToTheNearestInt8) { expect_the_nearest_int8(WeightFormat::kF32); }
 
 TEST(Pack, RefusesFloatsThatAreNotFinite) {
   for (const WeightFormat format : {WeightFormat::kBf16, WeightFormat::kF32}) {

@@ -36,7 +36,9 @@ TEST(Quantize, RoundsEachBlockToItsOwnScale) {
         for (int i = 0; i < kBlockCols; ++i) {
           const double value = x[index * kBlockCols + i];
           ASSERT_NEAR(block.values[i], value / block.scale, 0.5 + 3 * 127 * kRounding);
-          largest = std::max(largest, std::abs(value));
+          const float pair = x[index * kBlockCols + i] + x[index * kBlockCols + (i ^ 1)];
+          largest = std::max({largest, std::abs(value), std::abs(double{pair})});
+          ASSERT_LE(std::abs(block.values[i] + block.values[i ^ 1]), 128);
         }
         EXPECT_NEAR(127.0 * block.scale, largest, largest * kRounding + 0x1p-99);
         expect_offsets_cancel_the_bias(block);
@@ -46,11 +48,11 @@ TEST(Quantize, RoundsEachBlockToItsOwnScale) {
 }
 
 TEST(Quantize, TiesGoToEven) {
-  FloatRow x = {-127, 0.5, 1.5, 2.5, -0.5, -1.5, -2.5, 126.5};
+  FloatRow x = {-127, 0.5, 1.5, 2.5, -0.5, -1.5, -2.5, 126.5, 63.5, 63.5};
   x.resize(32);
   const QuantizedBlock block = quantized(x.data(), 32)[0];
-  EXPECT_EQ(std::vector<int>(block.values, block.values + 8),
-            (std::vector{-127, 0, 2, 2, 0, -2, -2, 126}));
+  EXPECT_EQ(std::vector<int>(block.values, block.values + 10),
+            (std::vector{-127, 0, 2, 2, 0, -2, -2, 126, 64, 64}));
 }
 
 // A matrix and some tokens, ready for either product.
@@ -216,10 +218,12 @@ TEST(MultiplyQuantized, IsExactAtTheExtremes) {
            : pattern < 5 ? (col >> (pattern - 2) & 1) != 0
                          : draws.between(0, 1) != 0;
   };
+  // The scale is 1, and a pair of one sign becomes 64 + 64, the most that it can.
   FloatRow x(8 * kCols);
-  for (int i = 0; i < 8 * kCols; ++i) {
-    const int size = i < 7 * kCols || i % kBlockCols == 0 ? 127 : draws.between(0, 127);
-    x[i] = static_cast<float>(negative(i / kCols, i) ? -size : size);
+  for (int i = 0; i < 8 * kCols; i += 2) {
+    const bool minus[] = {negative(i / kCols, i), negative(i / kCols, i + 1)};
+    for (const int j : {0, 1})
+      x[i + j] = (minus[j] ? -1.0F : 1.0F) * (minus[0] == minus[1] ? 63.5F : 127);
   }
   for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kFp4}) {
     PlainMatrix matrix = random_matrix(format, 80, kCols, draws, 0);
@@ -228,7 +232,7 @@ TEST(MultiplyQuantized, IsExactAtTheExtremes) {
       matrix.codes[i] = format == WeightFormat::kInt8 ? (minus ? 1 : 255) : (minus ? 15 : 7);
     }
     const FloatRow got = Operands(matrix, x, true).expect_plain_product(0);
-    EXPECT_EQ(got[0], (format == WeightFormat::kInt8 ? 127 : 6) * 127 * kCols);
+    EXPECT_EQ(got[0], (format == WeightFormat::kInt8 ? 127 : 6) * 64 * kCols);
   }
 }
 

@@ -57,9 +57,18 @@ class ProductCase {
     return equal_bytes(output_, expected);
   }
 
-  // Rounding moves an activation by at most half a step, and activations are at most 1.
+  bool has_its_bits(Patch patch) const {
+    for (int row = patch.rows.begin; row < patch.rows.end; ++row) {
+      const size_t first = row * stride() + patch.cols.begin;
+      if (!std::equal(&output_[first], &output_[first + patch.cols.size()], &expected_[first]))
+        return false;
+    }
+    return true;
+  }
+
+  // Rounding moves an activation by at most half a step, and a pair of them is at most 2.
   void expect_near_the_plain_product() const {
-    const FloatRow half_steps(plain_.cols, integers() ? 0.5F / 127 : 0);
+    const FloatRow half_steps(plain_.cols, integers() ? 1.0F / 127 : 0);
     for (int row = 0; row < plain_.rows; ++row) {
       const PlainSum sum = plain_.dot(row, input_.values[source_of(0)]);
       ASSERT_NEAR(expected_[row], sum.value,
@@ -126,7 +135,7 @@ void expect_same_products(Precision precision, const std::vector<ProductShape>& 
     ThreadPool pool(threads);
     const Machine machine = {kernels_for(Isa::kAuto), pool};
     Scratch scratch(arena, {.threads = threads}, precision);
-    Products products(scratch, static_cast<int>(cases.size()), 32);
+    Products products(scratch, static_cast<int>(cases.size()), 32, 0);
     for (size_t i = 0; i < cases.size(); ++i) {
       for (const int tokens : token_counts) {
         if (tokens > shapes[i].tokens) continue;
@@ -166,6 +175,48 @@ TEST(Products, AShortWideProductIsSharedAtItsSeams) {
   using enum WeightFormat;
   expect_same_products(Precision::kInt8,
                        {{kF32, 24, 16384, 512, 14}, {kBf16, 100, 4096, 512, 14, true}}, {1, 3, 12});
+}
+
+// Two products feed one sequel, and a third, which threads share at its seams, feeds another.
+TEST(Products, ASequelGetsEachOutputOnceAndOnlyWhenItIsFinal) {
+  using enum WeightFormat;
+  constexpr int kTokens = 40;
+  constexpr int kOutputs = 330;
+  Draws draws(2);
+  Arena arena;
+  Scratch operands(arena, {}, Precision::kInt8);
+  ProductCase gate({kFp4, kOutputs, 2048, 2048, kTokens}, operands, draws);
+  ProductCase up({kInt8, kOutputs, 1024, 1024, kTokens}, operands, draws);
+  ProductCase wide({kInt8, 32, 16384, 512, kTokens}, operands, draws);
+  for (const int threads : {1, 2, 16}) {
+    ThreadPool pool(threads);
+    Scratch scratch(arena, {.threads = threads}, Precision::kInt8);
+    Products products(scratch, 3, 32, 8);
+    for (const int tokens : {1, 16, 17, kTokens}) {
+      std::vector<int> visits(tokens * (kOutputs + 32));
+      const auto visit = [&](Patch patch, int offset) {
+        for (int row = patch.rows.begin; row < patch.rows.end; ++row) {
+          for (int col = patch.cols.begin; col < patch.cols.end; ++col)
+            ++visits[row * (kOutputs + 32) + offset + col];
+        }
+      };
+      products.add(gate.start(tokens));
+      products.add(up.start(tokens));
+      products.then({{0, tokens}, {0, kOutputs}}, kBlockCols, PatchWork([&](Patch patch) {
+                      if (gate.has_its_bits(patch) && up.has_its_bits(patch)) visit(patch, 0);
+                    }));
+      products.add(wide.start(tokens));
+      products.then({{0, tokens}, {0, 32}}, 32, PatchWork([&](Patch patch) {
+                      if (wide.has_its_bits(patch)) visit(patch, kOutputs);
+                    }));
+
+      const Machine machine = {kernels_for(Isa::kAuto), pool};
+      products.run_products(machine, true);
+      EXPECT_EQ(visits, std::vector<int>(visits.size(), tokens <= Sequels::kPatchRows ? 1 : 0));
+      products.run_sequels(machine);
+      EXPECT_EQ(visits, std::vector<int>(visits.size(), 1)) << threads << " threads";
+    }
+  }
 }
 
 TEST(Products, TakeEveryTokenCountUpToAHundred) {

@@ -56,7 +56,7 @@ class RealSlices : public ::testing::TestWithParam<Isa> {
     input.quantize(kernels, 0);
     FloatRow y(matrix.panels() * kLanes);
     ThreadPool pool(1);
-    Products(scratch, 1, matrix.segments())
+    Products(scratch, 1, matrix.segments(), 0)
         .run({kernels, pool}, {&matrix, input, {y.data(), 0}, 1});
     return y;
   }
@@ -203,7 +203,8 @@ TEST_P(RealSlices, HyperConnection) {
   FloatRow input(kWidth);
   collapse_streams(kernels, streams.data(), mix.pre, kWidth, input.data());
   expect_rounds_to(input, read_bf16("hyper_connection/expected-pre"));
-  kernels.mix_streams(streams.data(), read_bf16("hyper_connection/branch").data(), mix, kWidth);
+  kernels.mix_streams(streams.data(), kWidth, read_bf16("hyper_connection/branch").data(), mix,
+                      kWidth);
   expect_rounds_to(streams, read_bf16("hyper_connection/expected-post"));
 }
 

@@ -1,5 +1,7 @@
 // Attention, all-to-all, sharded projection and reduce-scatter, composed.
 
+#include <cstring>
+
 #include "model/layers.h"
 #include "parallel/cluster.h"
 #include "parallel/plain_attention.h"
@@ -50,8 +52,12 @@ class AttentionRank {
       std::copy_n(inputs[tokens[row]], width, x_.values[row]);
       x_.quantize(machine_.kernels, row);
     });
-    const Rows<float> result = layers_.attention.run(pass, weights_.layers[0], x_);
-    pass.for_own_rows([&](int row) { std::copy_n(result[row], width, outputs[tokens[row]]); });
+    layers_.observer = [&](const Observation& seen) {
+      if (seen.operation != "attention output") return;
+      for (int row = seen.valid.begin; row < seen.valid.end; ++row)
+        std::memcpy(outputs[tokens[row]], seen.rows[row], seen.row_bytes);
+    };
+    layers_.attention.run(pass, weights_.layers[0], x_, layers_.residual.writer(nullptr));
     expect_tails_poisoned();
   }
 

@@ -6,10 +6,13 @@ namespace lockstep::avx2 {
 
 inline constexpr Isa kIsa = Isa::kAvx2;
 inline constexpr TileShape kInt8Tile = {1, 4};
-inline constexpr TileShape kFp4Tile = {1, 4};
+inline constexpr TileShape kFp4Tile = {1, 3};
+inline constexpr int kLoneTokenPanels = 4;
 inline constexpr TileShape kFloatTile = {1, 6};
 inline constexpr int kAttentionVectors = 1;
 inline constexpr int kIndexHeadTile = 4;
+// Tiles are so small here that their loops' own instructions count.
+#define LOCKSTEP_TILE_UNROLL LOCKSTEP_PRAGMA(GCC unroll 4)
 
 struct Floats {
   __m256 low, high;
@@ -84,10 +87,8 @@ LOCKSTEP_LANEWISE(Words, operator&, _mm256_and_si256)
 LOCKSTEP_LANEWISE(Words, operator|, _mm256_or_si256)
 LOCKSTEP_LANEWISE(Words, operator^, _mm256_xor_si256)
 LOCKSTEP_LANEWISE(Words, shuffle_bytes, _mm256_shuffle_epi8)
-LOCKSTEP_LANEWISE(Words, apply_signs, _mm256_sign_epi8)
 LOCKSTEP_LANEWISE(Words, multiply_byte_pairs, _mm256_maddubs_epi16)
 LOCKSTEP_LANEWISE(Words, multiply_half_pairs, _mm256_madd_epi16)
-LOCKSTEP_LANEWISE(Words, add_halves, _mm256_add_epi16)
 #undef LOCKSTEP_LANEWISE
 
 LOCKSTEP_INLINE Floats fma(Floats a, Floats b, Floats c) {
@@ -134,27 +135,28 @@ LOCKSTEP_INLINE Words splat_four_bytes(const void* from) {
 LOCKSTEP_INLINE Words add_half_pairs(Words a) {
   return multiply_half_pairs(a, splat_word(0x00010001));
 }
-// Stops the compiler from regrouping a chain of integer sums into a tree that spills registers.
-LOCKSTEP_INLINE Words settle(Words a) {
-  __m256i low = a.low, high = a.high;
-  asm("" : "+x"(low), "+x"(high));
-  return {low, high};
-}
 
-// A pair of biased int8 products would saturate 16 bits, so the weight's sign moves to the
-// activation. Neither is ever -128.
-struct Int8Weights {
-  Words signs, magnitudes;
-};
+// With intrinsics, the compiler regroups or copies a tile's sums until they spill.
+#define LOCKSTEP_ACCUMULATE(name, instruction)                     \
+  LOCKSTEP_INLINE Words name(Words sums, Words terms) {            \
+    __m256i low = sums.low, high = sums.high;                      \
+    asm(instruction " %1, %0, %0" : "+x"(low) : "x"(terms.low));   \
+    asm(instruction " %1, %0, %0" : "+x"(high) : "x"(terms.high)); \
+    return {low, high};                                            \
+  }
+LOCKSTEP_ACCUMULATE(accumulate_words, "vpaddd")
+LOCKSTEP_ACCUMULATE(accumulate_halves, "vpaddw")
+#undef LOCKSTEP_ACCUMULATE
 
-LOCKSTEP_INLINE Int8Weights load_int8_weights(const std::byte* line) {
-  const Words values = load_words(line) ^ splat_word(0x80808080);
-  return {values, apply_signs(values, values)};
+// Unsigned bytes multiply signed ones, so weights keep their bias and sums start at an offset.
+using Int8Weights = Words;
+
+LOCKSTEP_INLINE Int8Weights load_int8_weights(const std::byte* line) { return load_words(line); }
+LOCKSTEP_INLINE Words start_int8(const QuantizedBlock& block) {
+  return splat_word(block.int8_offset);
 }
-LOCKSTEP_INLINE Words start_int8(const QuantizedBlock& /*block*/) { return splat_word(0); }
 LOCKSTEP_INLINE Words dot_int8(Words sums, Int8Weights weights, const int8_t* x) {
-  const Words signed_x = apply_signs(splat_four_bytes(x), weights.signs);
-  return settle(sums + add_half_pairs(multiply_byte_pairs(weights.magnitudes, signed_x)));
+  return accumulate_words(sums, add_half_pairs(multiply_byte_pairs(weights, splat_four_bytes(x))));
 }
 
 // FP4 sums stay in 16-bit halves for a whole group. They may wrap on the way, but once the bias has
@@ -170,8 +172,12 @@ LOCKSTEP_INLINE Words start_fp4(const QuantizedBlock& block, int group) {
   return splat_four_bytes(block.fp4_pair_offsets[group]);
 }
 LOCKSTEP_INLINE Words dot_fp4(Words sums, Fp4Weights weights, const int8_t* x) {
-  return settle(add_halves(sums, multiply_byte_pairs(weights, splat_four_bytes(x))));
+  return accumulate_halves(sums, multiply_byte_pairs(weights, splat_four_bytes(x)));
 }
 LOCKSTEP_INLINE Words finish_fp4(Words sums) { return add_half_pairs(sums); }
+
+// Decoding takes registers that a tile needs, so with this many tokens it is done beforehand.
+#define LOCKSTEP_DECODE_FP4_FROM 8
+inline constexpr int kDecodedFp4Tokens = 6;
 
 }  // namespace lockstep::avx2

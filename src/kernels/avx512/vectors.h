@@ -7,6 +7,7 @@ namespace lockstep::avx512 {
 inline constexpr Isa kIsa = Isa::kAvx512;
 inline constexpr TileShape kInt8Tile = {4, 6};
 inline constexpr TileShape kFp4Tile = {4, 4};
+inline constexpr int kLoneTokenPanels = 4;
 inline constexpr TileShape kFloatTile = {4, 6};
 inline constexpr int kAttentionVectors = 4;
 inline constexpr int kIndexHeadTile = 8;

@@ -15,7 +15,7 @@ template <int P>
 LOCKSTEP_INLINE void add_outer_products(const float* a, int a_stride, const float* b,
                                         int b_t_stride, int b_k_stride, int depth,
                                         Floats (&sums)[4][P]) {
-  LOCKSTEP_NO_UNROLL for (int k = 0; k < depth; ++k, a += a_stride, b += b_k_stride) {
+  LOCKSTEP_TILE_UNROLL for (int k = 0; k < depth; ++k, a += a_stride, b += b_k_stride) {
     Floats vectors[P];
     LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) vectors[p] = load(a + p * kLanes);
     LOCKSTEP_UNROLL for (int t = 0; t < 4; ++t) {
@@ -23,6 +23,29 @@ LOCKSTEP_INLINE void add_outer_products(const float* a, int a_stride, const floa
       LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) sums[t][p] = fma(vectors[p], value, sums[t][p]);
     }
   }
+}
+
+// The softmax so far, for a head in each lane.
+struct RunningSoftmax {
+  struct Shares {
+    Floats old, tile;
+  };
+
+  // Returns the weights of the output so far and of the tile's.
+  LOCKSTEP_INLINE Shares add_tile(Floats tile_largest, Floats tile_total) {
+    const Floats new_largest = max(largest, tile_largest);
+    const Shares shares = {exp(largest - new_largest), exp(tile_largest - new_largest)};
+    largest = new_largest;
+    total = fma(tile_total, shares.tile, total * shares.old);
+    return shares;
+  }
+
+  Floats largest;
+  Floats total;
+};
+
+LOCKSTEP_INLINE void merge_output(Floats tile_output, RunningSoftmax::Shares shares, float* out) {
+  store(out, fma(tile_output, shares.tile, load(out) * shares.old));
 }
 
 class Attention {
@@ -33,24 +56,39 @@ class Attention {
         row_stride_(job.dims + kLanes),
         queries_(job.scratch),
         weights_(queries_ + job.dims * lanes_),
-        largest_(weights_ + kAttentionTile * lanes_),
+        tile_largest_(weights_ + kAttentionTile * lanes_),
+        tile_total_(tile_largest_ + lanes_),
+        largest_(tile_total_ + lanes_),
         total_(largest_ + lanes_),
         old_share_(total_ + lanes_),
         tile_share_(old_share_ + lanes_),
         rows_(tile_share_ + lanes_) {}
 
   void run() {
-    start();
+    transpose_queries();
+    std::fill_n(job_.heads, job_.head_count * job_.dims, 0.0F);
+    std::fill_n(largest_, lanes_, 0.0F);
+    std::copy_n(job_.sinks, job_.head_count, largest_);
+    std::fill_n(total_, lanes_, 1.0F);
     for (int first = 0; first < job_.row_count; first += kAttentionTile) {
       const int count = std::min(kAttentionTile, job_.row_count - first);
-      decode_rows(first, count);
-      std::fill_n(weights_, kAttentionTile * lanes_, 0.0F);
-      add_logits<kAttentionVectors>(0, count);
-      weigh_rows(count);
-      merge_outputs(count);
+      weigh_tile(first, count);
+      find_shares();
+      sum_rows<true>(count, job_.heads, job_.dims);
     }
     for (int head = 0; head < job_.head_count; ++head) {
       scale(output(head), 1 / total_[head], nullptr, job_.dims, output(head));
+    }
+  }
+
+  void run_one_tile(float* parts) {
+    const size_t stride = attention_part_floats(job_.dims);
+    transpose_queries();
+    weigh_tile(0, job_.row_count);
+    sum_rows<false>(job_.row_count, parts, stride);
+    for (int head = 0; head < job_.head_count; ++head) {
+      parts[head * stride + job_.dims] = tile_largest_[head];
+      parts[head * stride + job_.dims + 1] = tile_total_[head];
     }
   }
 
@@ -59,17 +97,20 @@ class Attention {
 
   float* output(int head) const { return job_.heads + head * job_.dims; }
 
-  void start() {
+  void transpose_queries() {
     for (int head = 0; head < lanes_; head += kLanes) {
       for (int dim = 0; dim < job_.dims; dim += kLanes) {
         transpose(output(head) + dim, job_.dims * sizeof(float), job_.head_count - head,
                   queries_ + dim * lanes_ + head, lanes_ * sizeof(float));
       }
     }
-    std::fill_n(job_.heads, job_.head_count * job_.dims, 0.0F);
-    std::fill_n(largest_, lanes_, 0.0F);
-    std::copy_n(job_.sinks, job_.head_count, largest_);
-    std::fill_n(total_, lanes_, 1.0F);
+  }
+
+  void weigh_tile(int first, int count) {
+    decode_rows(first, count);
+    std::fill_n(weights_, kAttentionTile * lanes_, 0.0F);
+    add_logits<kAttentionVectors>(0, count);
+    weigh_rows(count);
   }
 
   void decode_rows(int first, int count) {
@@ -106,7 +147,7 @@ class Attention {
     if constexpr (P > 1) add_logits<P / 2>(head, count);
   }
 
-  // Turns the tile's logits into weights, and works out the shares for the merge.
+  // Turns the tile's logits into weights.
   void weigh_rows(int count) {
     const Floats factor = splat(1 / std::sqrt(static_cast<float>(job_.dims)));
     for (int head = 0; head < lanes_; head += kLanes) {
@@ -120,18 +161,25 @@ class Attention {
         store(column + row * lanes_, weight);
         tile_total = tile_total + weight;
       }
-      const Floats old_max = load(largest_ + head);
-      const Floats new_max = max(old_max, tile_max);
-      const Floats old_share = exp(old_max - new_max);
-      const Floats tile_share = exp(tile_max - new_max);
-      store(largest_ + head, new_max);
-      store(total_ + head, fma(tile_total, tile_share, load(total_ + head) * old_share));
-      store(old_share_ + head, old_share);
-      store(tile_share_ + head, tile_share);
+      store(tile_largest_ + head, tile_max);
+      store(tile_total_ + head, tile_total);
     }
   }
 
-  void merge_outputs(int count) {
+  void find_shares() {
+    for (int head = 0; head < lanes_; head += kLanes) {
+      RunningSoftmax softmax = {load(largest_ + head), load(total_ + head)};
+      const auto shares = softmax.add_tile(load(tile_largest_ + head), load(tile_total_ + head));
+      store(largest_ + head, softmax.largest);
+      store(total_ + head, softmax.total);
+      store(old_share_ + head, shares.old);
+      store(tile_share_ + head, shares.tile);
+    }
+  }
+
+  // The tile's output for each head, merged into `outputs` or in place of them.
+  template <bool kMerge>
+  void sum_rows(int count, float* outputs, size_t stride) {
     constexpr int P = kAttentionVectors;
     for (int dim = 0; dim < job_.dims; dim += P * kLanes) {
       for (int head = 0; head < job_.head_count; head += 4) {
@@ -140,12 +188,15 @@ class Attention {
         add_outer_products(rows_ + dim, row_stride_, weights_ + head, 1, lanes_, count, sums);
         LOCKSTEP_UNROLL for (int t = 0; t < 4; ++t) {
           if (head + t >= job_.head_count) continue;
-          const Floats old_share = splat(old_share_[head + t]);
-          const Floats tile_share = splat(tile_share_[head + t]);
-          float* out = output(head + t) + dim;
-          LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {
-            store(out + p * kLanes,
-                  fma(sums[t][p], tile_share, load(out + p * kLanes) * old_share));
+          float* out = outputs + (head + t) * stride + dim;
+          if constexpr (kMerge) {
+            const RunningSoftmax::Shares shares = {splat(old_share_[head + t]),
+                                                   splat(tile_share_[head + t])};
+            LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {
+              merge_output(sums[t][p], shares, out + p * kLanes);
+            }
+          } else {
+            LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) store(out + p * kLanes, sums[t][p]);
           }
         }
       }
@@ -153,11 +204,13 @@ class Attention {
   }
 
   const AttentionJob job_;
-  const int lanes_;       // heads, padded to whole vectors
-  const int row_stride_;  // padded, so that rows do not share cache sets
-  float* const queries_;  // [dims, lanes]
-  float* const weights_;  // [tile, lanes]
-  float* const largest_;  // this and the next three: [lanes]
+  const int lanes_;            // heads, padded to whole vectors
+  const int row_stride_;       // padded, so that rows do not share cache sets
+  float* const queries_;       // [dims, lanes]
+  float* const weights_;       // [tile, lanes]
+  float* const tile_largest_;  // this and the next five: [lanes]
+  float* const tile_total_;
+  float* const largest_;
   float* const total_;
   float* const old_share_;
   float* const tile_share_;
@@ -165,5 +218,20 @@ class Attention {
 };
 
 inline void attend(const AttentionJob& job) { Attention(job).run(); }
+
+inline void attend_tile(const AttentionJob& job, float* parts) {
+  Attention(job).run_one_tile(parts);
+}
+
+inline void merge_tiles(const float* parts, size_t stride, int tiles, float sink, int dims,
+                        float* out) {
+  RunningSoftmax softmax = {splat(sink), splat(1.0F)};
+  std::fill_n(out, dims, 0.0F);
+  for (int tile = 0; tile < tiles; ++tile, parts += stride) {
+    const auto shares = softmax.add_tile(splat(parts[dims]), splat(parts[dims + 1]));
+    for (int dim = 0; dim < dims; dim += kLanes) merge_output(load(parts + dim), shares, out + dim);
+  }
+  scale(out, 1 / first_lane(softmax.total), nullptr, dims, out);
+}
 
 }  // namespace lockstep::LOCKSTEP_ISA

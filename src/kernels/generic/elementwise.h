@@ -6,10 +6,14 @@
 
 namespace lockstep::LOCKSTEP_ISA {
 
-inline float inverse_rms(const float* x, int n, float eps) {
+inline float sum_of_squares(const float* x, int n) {
   Floats squares = zeros();
   for (int i = 0; i < n; i += kLanes) squares = fma(load(x + i), load(x + i), squares);
-  return 1 / std::sqrt(sum_of_lanes(squares) / static_cast<float>(n) + eps);
+  return sum_of_lanes(squares);
+}
+
+inline float inverse_rms(const float* x, int n, float eps) {
+  return 1 / std::sqrt(sum_of_squares(x, n) / static_cast<float>(n) + eps);
 }
 
 inline void scale(const float* x, float factor, const float* weights, int n, float* out) {
@@ -23,11 +27,12 @@ inline void add(const float* a, const float* b, int n, float* out) {
   for (int i = 0; i < n; i += kLanes) store(out + i, load(a + i) + load(b + i));
 }
 
-inline void weighted_sum(const float* const* inputs, const float* weights, int count, int n,
-                         float* out) {
+inline void weighted_sum(const float* x, size_t stride, const int32_t* rows, const float* weights,
+                         int count, int n, float* out) {
   for (int i = 0; i < n; i += kLanes) {
     Floats sum = zeros();
-    for (int j = 0; j < count; ++j) sum = fma(splat(weights[j]), load(inputs[j] + i), sum);
+    for (int j = 0; j < count; ++j)
+      sum = fma(splat(weights[j]), load(x + rows[j] * stride + i), sum);
     store(out + i, sum);
   }
 }
@@ -143,14 +148,14 @@ inline void sinkhorn(float* matrix, int iterations, float eps) {
   store(matrix, m);
 }
 
-inline void mix_streams(float* streams, const float* y, const StreamMix& mix, int n) {
+inline void mix_streams(float* streams, int stride, const float* y, const StreamMix& mix, int n) {
   for (int i = 0; i < n; i += kLanes) {
     Floats old[4];
-    for (int from = 0; from < 4; ++from) old[from] = load(streams + from * n + i);
+    for (int from = 0; from < 4; ++from) old[from] = load(streams + from * stride + i);
     for (int to = 0; to < 4; ++to) {
       Floats sum = splat(mix.post[to]) * load(y + i);
       for (int from = 0; from < 4; ++from) sum = fma(splat(mix.carry[from][to]), old[from], sum);
-      store(streams + to * n + i, sum);
+      store(streams + to * stride + i, sum);
     }
   }
 }

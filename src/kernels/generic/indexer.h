@@ -2,8 +2,8 @@
 
 // The indexer's keys, queries and scores. A lane is a key.
 
+#include "kernels/generic/decoded_fp4.h"
 #include "kernels/generic/quantize.h"
-#include "kernels/generic/small_floats.h"
 
 namespace lockstep::LOCKSTEP_ISA {
 
@@ -50,27 +50,21 @@ inline void round_index_query(const float* query, IndexQuery* out) {
   }
 }
 
-struct UnpackedKeys {
-  Fp4Weights columns[kBlockCols / 4];
-  Floats scales[kBlockGroups];
-};
-
 template <int T>
-LOCKSTEP_INLINE Floats add_head_scores(const UnpackedKeys& keys, const IndexQuery* queries,
+LOCKSTEP_INLINE Floats add_head_scores(const DecodedFp4Block& keys, const IndexQuery* queries,
                                        const float* weights, Floats scores) {
+  const QuantizedBlock* x[T];
   Floats dots[T];
-  LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) dots[t] = zeros();
+  LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
+    x[t] = &queries[t].doubled;
+    dots[t] = zeros();
+  }
   LOCKSTEP_NO_UNROLL for (int group = 0; group < kBlockGroups; ++group) {
     Words sums[T];
-    LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) sums[t] = start_fp4(queries[t].doubled, group);
-    LOCKSTEP_NO_UNROLL for (int i = 8 * group; i < 8 * group + 8; ++i) {
-      LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
-        sums[t] = dot_fp4(sums[t], keys.columns[i], queries[t].doubled.values + 4 * i);
-      }
-    }
+    keys.multiply(group, x, sums);
     LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
-      dots[t] = fma(to_floats(finish_fp4(sums[t])) * keys.scales[group],
-                    splat(queries[t].scales[group]), dots[t]);
+      dots[t] =
+          fma(to_floats(sums[t]) * keys.scales[group], splat(queries[t].scales[group]), dots[t]);
     }
   }
   LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
@@ -81,14 +75,7 @@ LOCKSTEP_INLINE Floats add_head_scores(const UnpackedKeys& keys, const IndexQuer
 
 inline void score_fp4_keys(const IndexQuery* queries, const float* weights, int heads,
                            const std::byte* block, float* scores) {
-  UnpackedKeys keys;
-  for (int line = 0; line < 16; ++line) {
-    const Words packed = load_words(block + line * kLineBytes);
-    keys.columns[2 * line] = decode_fp4_weights(packed);
-    keys.columns[2 * line + 1] = decode_fp4_weights(packed >> 4);
-  }
-  for (int group = 0; group < kBlockGroups; ++group) keys.scales[group] = fp4_scales(block, group);
-
+  const DecodedFp4Block keys(block);
   Floats sum = zeros();
   int head = 0;
   for (; head + kIndexHeadTile <= heads; head += kIndexHeadTile) {

@@ -7,14 +7,20 @@
 
 namespace lockstep::LOCKSTEP_ISA {
 
-inline void recode_fp8_row(const std::byte* codes, const float* scales, int cols, uint32_t* words) {
+// 16 values of a stored row, which is not FP4.
+LOCKSTEP_INLINE Floats stored_values(const StoredPanel& source, const std::byte* row, int col) {
+  if (source.format == WeightFormat::kBf16) return as_floats(load_halves(row + 2 * col) << 16);
+  if (source.format == WeightFormat::kF32) return load(row + 4 * col);
+  return E4m3::decode(load_bytes(row + col)) * splat(source.fp8_scales[col / kGroupCols]);
+}
+
+inline void recode_row(const StoredPanel& source, const std::byte* row, int first_col,
+                       uint32_t* words) {
   float values[kBlockCols];
-  for (int col = 0; col < kBlockCols; col += kLanes) {
-    store(values + col,
-          col < cols ? E4m3::decode(load_bytes(codes + col)) * splat(scales[col / kGroupCols])
-                     : zeros());
+  for (int col = first_col; col < first_col + kBlockCols; col += kLanes) {
+    store(values + col - first_col, col < source.cols ? stored_values(source, row, col) : zeros());
   }
-  const Int8Scale scale = int8_scale(values, kBlockCols);
+  const Int8Scale scale = int8_scale(max_magnitude(values, kBlockCols));
   for (int col = 0; col < kBlockCols; col += kLanes) {
     store_bytes(words + col / 4,
                 round_to_words(load(values + col) * splat(scale.inverse)) + splat_word(128));
@@ -55,7 +61,7 @@ void stage_row(const StoredPanel& source, int row, int first_col, uint32_t* word
   const int cols = std::min(kBlockCols, source.cols - first_col);
   const int first_group = first_col / kGroupCols;
   if constexpr (kFormat == WeightFormat::kInt8) {
-    recode_fp8_row(values, source.fp8_scales + first_group, cols, words);
+    recode_row(source, source.values + row * source.row_stride, first_col, words);
     return;
   }
   if (cols < kBlockCols) std::fill_n(words, block_lines(kFormat), 0);

@@ -23,7 +23,9 @@ inline uint64_t probe_int8(int rounds, int32_t* sink) {
   constexpr int kChains = kInt8Tile.panels * kInt8Tile.rows;
   int8_t x[kLineBytes];
   store(x, splat_word(*sink | 0x01020304));
-  Int8Weights weights = load_int8_weights(reinterpret_cast<const std::byte*>(x));
+  // If it saw that the lanes are equal, the compiler could do a part of them for all.
+  asm volatile("" : "+m"(x));
+  const Int8Weights weights = load_int8_weights(reinterpret_cast<const std::byte*>(x));
   Words sums[kChains];
   LOCKSTEP_UNROLL for (int i = 0; i < kChains; ++i) sums[i] = splat_word(i);
   LOCKSTEP_NO_UNROLL for (int round = 0; round < rounds; ++round) {

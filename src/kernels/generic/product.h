@@ -3,6 +3,7 @@
 // The loops around a product's tiles. A block of weights stays in the first-level cache while every
 // token passes over it, and the next block arrives meanwhile.
 
+#include "kernels/generic/decoded_fp4.h"
 #include "kernels/generic/product_tiles.h"
 #ifdef LOCKSTEP_WIDEN_FP4_FROM
 #include "kernels/generic/widen.h"
@@ -49,29 +50,45 @@ class BlockSweep {
   int ahead_step_;
 };
 
-// Sweeps an FP4 block as int8, if that is sooner and gives the same bits.
-template <typename Product, int P>
-bool sweep_widened([[maybe_unused]] Tile<typename Product::Input> tile, [[maybe_unused]] int rows) {
-#ifdef LOCKSTEP_WIDEN_FP4_FROM
-  if constexpr (std::is_same_v<Product, Fp4Product>) {
-    if (rows < LOCKSTEP_WIDEN_FP4_FROM) return false;
-    constexpr size_t kWideBytes = block_bytes(WeightFormat::kInt8);
-    alignas(kLineBytes) std::byte widened[P * kWideBytes];
-    for (int p = 0; p < P; ++p) {
-      const std::byte* block = tile.weights + p * tile.panel_stride;
-      for (size_t offset = 0; offset < block_bytes(WeightFormat::kFp4); offset += kLineBytes) {
-        prefetch(block, tile.ahead + offset);
-      }
-      if (!widen_fp4_block(block, widened + p * kWideBytes)) return false;
-    }
-    tile.weights = widened;
-    tile.panel_stride = kWideBytes;
-    tile.ahead = 0;
-    BlockSweep<Int8Product, P>(rows).run(tile);
-    return true;
+// A product whose tiles have another shape.
+template <typename Product, int kPanels, int kRows>
+struct Reshaped : Product {
+  static constexpr TileShape kShape = {kPanels, kRows};
+};
+
+LOCKSTEP_INLINE void prefetch_fp4_block(const std::byte* block, size_t ahead) {
+  for (size_t offset = 0; offset < block_bytes(WeightFormat::kFp4); offset += kLineBytes) {
+    prefetch(block, ahead + offset);
   }
-#endif
+}
+
+// Sweeps an FP4 block in another form, if that is sooner and gives the same bits.
+template <int P>
+bool sweep_unpacked([[maybe_unused]] Tile<QuantizedBlock> tile, [[maybe_unused]] int rows) {
+#if defined(LOCKSTEP_WIDEN_FP4_FROM)
+  if (rows < LOCKSTEP_WIDEN_FP4_FROM) return false;
+  constexpr size_t kWideBytes = block_bytes(WeightFormat::kInt8);
+  alignas(kLineBytes) std::byte widened[P * kWideBytes];
+  for (int p = 0; p < P; ++p) {
+    const std::byte* block = tile.weights + p * tile.panel_stride;
+    prefetch_fp4_block(block, tile.ahead);
+    if (!widen_fp4_block(block, widened + p * kWideBytes)) return false;
+  }
+  tile.weights = widened;
+  tile.panel_stride = kWideBytes;
+  tile.ahead = 0;
+  BlockSweep<Int8Product, P>(rows).run(tile);
+  return true;
+#elif defined(LOCKSTEP_DECODE_FP4_FROM)
+  if (rows < LOCKSTEP_DECODE_FP4_FROM) return false;
+  prefetch_fp4_block(tile.weights, tile.ahead);
+  const DecodedFp4Block decoded(tile.weights);
+  tile.weights = reinterpret_cast<const std::byte*>(&decoded);
+  BlockSweep<DecodedFp4Product<kDecodedFp4Tokens>, P>(rows).run(tile);
+  return true;
+#else
   return false;
+#endif
 }
 
 template <typename Product, int P>
@@ -91,7 +108,10 @@ void multiply_pass(const PanelRange& weights, int panel,
     // After a panel's last block comes the first block of the panel P further on.
     const bool last = (tile.block + 1) * kBlockCols >= weights.cols;
     tile.ahead = last ? P * weights.panel_stride - tile.block * kBlockBytes : kBlockBytes;
-    if (!sweep_widened<Product, P>(tile, rows)) sweep.run(tile);
+    if constexpr (std::is_same_v<Product, Fp4Product>) {
+      if (sweep_unpacked<P>(tile, rows)) continue;
+    }
+    sweep.run(tile);
   }
   for (int row = 0; row < rows; ++row) {
     for (int p = 0; p < P; ++p) store(outputs[row] + (panel + p) * kLanes, totals[row * P + p]);
@@ -102,6 +122,7 @@ template <typename Product>
 void multiply(const PanelRange& weights, const typename Product::Input* const* inputs,
               float* const* outputs, int rows) {
   constexpr int kPanels = Product::kShape.panels;
+  static_assert(kRowsPerPass % Product::kShape.rows == 0);
   if (rows == 0) return;
   const int step = round_up(ceil_div(rows, ceil_div(rows, kRowsPerPass)), Product::kShape.rows);
   for (int panel = 0; panel < weights.panels;) {
@@ -114,10 +135,26 @@ void multiply(const PanelRange& weights, const typename Product::Input* const* i
   }
 }
 
+// One or two tokens leave registers for more panels, and memory is read sooner in several streams.
+template <typename Product>
+void multiply_integers(const PanelRange& weights, const QuantizedBlock* const* inputs,
+                       float* const* outputs, int rows) {
+  if constexpr (kLoneTokenPanels > Product::kShape.panels) {
+    if (rows == 1)
+      return multiply<Reshaped<Product, kLoneTokenPanels, 1>>(weights, inputs, outputs, rows);
+  }
+  if constexpr (kLoneTokenPanels / 2 > Product::kShape.panels) {
+    if (rows == 2)
+      return multiply<Reshaped<Product, kLoneTokenPanels / 2, 2>>(weights, inputs, outputs, rows);
+  }
+  multiply<Product>(weights, inputs, outputs, rows);
+}
+
 inline void multiply_quantized(const PanelRange& weights, const QuantizedBlock* const* inputs,
                                float* const* outputs, int rows) {
-  const bool fp4 = weights.format == WeightFormat::kFp4;
-  (fp4 ? multiply<Fp4Product> : multiply<Int8Product>)(weights, inputs, outputs, rows);
+  if (weights.format == WeightFormat::kFp4)
+    return multiply_integers<Fp4Product>(weights, inputs, outputs, rows);
+  multiply_integers<Int8Product>(weights, inputs, outputs, rows);
 }
 
 inline void multiply_float(const PanelRange& weights, const float* const* inputs,

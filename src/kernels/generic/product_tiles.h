@@ -41,7 +41,7 @@ struct Int8Product {
     }
     const std::byte* line = tile.weights;
     size_t ahead = tile.ahead;
-    LOCKSTEP_NO_UNROLL for (int col = 0; col < kBlockCols; col += 4, line += kLineBytes) {
+    LOCKSTEP_TILE_UNROLL for (int col = 0; col < kBlockCols; col += 4, line += kLineBytes) {
       Int8Weights weights[P];
       LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {
         weights[p] = load_int8_weights(line + p * tile.panel_stride);
@@ -88,7 +88,7 @@ struct Fp4Product {
       LOCKSTEP_UNROLL for (int t = 0; t < T; ++t) {
         LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) sums[t][p] = start_fp4(*x[t], group);
       }
-      LOCKSTEP_NO_UNROLL for (int step = 0; step < kGroupCols; step += 8, line += kLineBytes) {
+      LOCKSTEP_TILE_UNROLL for (int step = 0; step < kGroupCols; step += 8, line += kLineBytes) {
         LOCKSTEP_UNROLL for (int nibble = 0; nibble < 2; ++nibble) {
           Fp4Weights weights[P];
           LOCKSTEP_UNROLL for (int p = 0; p < P; ++p) {

@@ -11,10 +11,20 @@ struct Int8Scale {
   float inverse;
 };
 
-LOCKSTEP_INLINE Int8Scale int8_scale(const float* x, int n) {
+LOCKSTEP_INLINE Int8Scale int8_scale(float largest) {
   // The floor keeps the inverse finite.
-  const float largest = std::max(max_magnitude(x, n), 0x1p-100F);
+  largest = std::max(largest, 0x1p-100F);
   return {largest / 127, 127 / largest};
+}
+
+// Of the values, and of the sums of columns 2j and 2j + 1; see QuantizedBlock.
+LOCKSTEP_INLINE float max_pair_magnitude(const float* x, int n) {
+  Floats largest = zeros();
+  for (int i = 0; i < n; i += kLanes) {
+    const Floats values = load(x + i);
+    largest = max(largest, max(abs(values), abs(values + exchange<1>(values))));
+  }
+  return max_of_lanes(largest);
 }
 
 // Stores one group of whole numbers with its offsets. The block's int8_offset accumulates.
@@ -40,7 +50,7 @@ inline void quantize(const float* x, int n, QuantizedBlock* out) {
   for (int first = 0; first < n; first += kBlockCols, ++out) {
     const float* values = x + first;
     const int cols = std::min(n - first, kBlockCols);
-    const Int8Scale scale = int8_scale(values, cols);
+    const Int8Scale scale = int8_scale(max_pair_magnitude(values, cols));
     if (cols < kBlockCols) *out = {};
     out->scale = scale.step;
     out->int8_offset = 0;

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <atomic>
+#include <new>
+#include <type_traits>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "parallel/split.h"
+
+namespace lockstep {
+
+struct Patch {
+  Range rows;
+  Range cols;
+};
+
+// A copy of a small lambda that takes a Patch. Unlike std::function, it never allocates.
+class PatchWork {
+ public:
+  template <typename Body>
+  explicit PatchWork(const Body& body)
+      : call_([](const void* copy, Patch patch) { (*static_cast<const Body*>(copy))(patch); }) {
+    static_assert(sizeof(Body) <= sizeof copy_ && std::is_trivially_copyable_v<Body>);
+    new (copy_) Body(body);
+  }
+
+  void operator()(Patch patch) const { call_(copy_, patch); }
+
+ private:
+  void (*call_)(const void* copy, Patch patch);
+  alignas(void*) std::byte copy_[64]{};
+};
+
+// Work on the results of products, such as an activation function. It goes by units of columns,
+// which start at multiples of their width. In a small step, the thread that completes a unit's
+// products goes on to its sequel, which saves a barrier and still spreads the work.
+class Sequels {
+ public:
+  // Work gets one unit at a time, and at most this many rows. A step with more is not small.
+  static constexpr int kPatchRows = 16;
+
+  Sequels(int max_sequels, int max_units);
+
+  // Returns its number.
+  int add(Patch whole, int unit, PatchWork work);
+  int count() const { return static_cast<int>(sequels_.size()); }
+
+  // Before the products run: `times` tasks will each write all of these columns.
+  void expect(int number, Range cols, int times);
+  // Whether they are small, and products lead up to every unit.
+  bool can_be_eager() const;
+  // A task has written these columns. Does the work for the units that this completes.
+  void arrive(int number, Range cols);
+
+  // Does all the work in a loop of its own, and forgets it.
+  void run(ThreadPool& pool);
+  void clear() { sequels_.clear(); }
+
+ private:
+  struct Sequel {
+    Patch whole;
+    int unit;
+    PatchWork work;
+    int first_counter;
+    int first_task = 0;
+    int col_pieces = 0;
+
+    // The units that some columns touch.
+    Range units_of(Range cols) const;
+    Range units() const { return units_of(whole.cols); }
+    Range cols_of(Range units) const {
+      return Range{units.begin * unit, units.end * unit} & whole.cols;
+    }
+    int counter_of(int index) const { return first_counter + index - units().begin; }
+  };
+
+  int used_counters() const;
+
+  std::vector<Sequel> sequels_;
+  std::vector<std::atomic<int>> unwritten_;  // of each unit: columns, times the tasks for each
+};
+
+}  // namespace lockstep
