@@ -12,6 +12,7 @@ namespace {
 constexpr int kScoringTasksPerThread = 4;
 constexpr int kLeastTaskBlocks = 4;
 constexpr size_t kMostScores = 1 << 20;  // unless one row has more
+constexpr int kMostWaveRows = 256;
 
 int most_entries(const StepPlan& plan) {
   return entries_at(*std::max_element(plan.positions, plan.positions + plan.rows), kShortRatio);
@@ -27,7 +28,7 @@ size_t score_stride(int entries) { return round_up(entries, kLanes * kLanes); }
 // It does not depend on the threads, because every rank must cut the same waves.
 size_t score_capacity(const Capacity& capacity) {
   const size_t row = score_stride(capacity.positions / kShortRatio + 1);
-  return std::max(row, std::min(kMostScores, row * capacity.rows));
+  return std::max(row, std::min(kMostScores, row * std::min(capacity.rows, kMostWaveRows)));
 }
 
 }  // namespace

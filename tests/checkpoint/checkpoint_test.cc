@@ -187,7 +187,7 @@ TEST(Checkpoint, NamesAnExpertIdOutOfRange) {
   for (const int64_t id : {int64_t{16}, int64_t{-1}, int64_t{1} << 32}) {
     shard.replace(at, 8, reinterpret_cast<const char*>(&id), 8);
     write_file(tiny.shard_of_layer_0(), shard);
-    EXPECT_CONTAINS(error_of([&] { checkpoint.read_hash_routes(0); }),
+    EXPECT_CONTAINS(error_of([&] { Checkpoint(tiny.path()).read_hash_routes(0); }),
                     "layers.0.ffn.gate.tid2eid sends token 37 to expert " + std::to_string(id));
   }
 }

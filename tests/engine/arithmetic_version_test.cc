@@ -12,15 +12,15 @@ struct Fingerprint {
 };
 
 // When a bit changes on purpose, raise kArithmeticVersion and record all of these again.
-constexpr uint32_t kRecordedVersion = 1;
+constexpr uint32_t kRecordedVersion = 2;
 // By drafter, then by precision.
 constexpr Fingerprint kRecordedPrints[2][3] = {
-    {{0x93c959cf54d0092b, 0x1e6a3a56dafca264},
-     {0x61f4c18aa14a9776, 0xaf04ead1d1571a04},
-     {0x8d62d4059f59af18, 0x045ba55b2899b3a9}},
-    {{0xbde58011e5a44c2e, 0xc3747b609a9af641},
-     {0x19b826a07908b154, 0x4c4a580c60db4eaf},
-     {0x27ef5f5068017fdd, 0x8f977736baa92ede}},
+    {{0x180b7ee99e22723f, 0x9ebc96c5a0d52c53},
+     {0xa9facfb29508c2dc, 0x665d06ccdda28d5a},
+     {0x1674aca2d8517a91, 0x6d00f6eb06e8f968}},
+    {{0xe76161261b48f42e, 0xa02aa2b48982e2d9},
+     {0x5faa8d6cef23eb83, 0xf74f382e9d4b05b1},
+     {0xeec876c3d663c01d, 0x7394076b971e9978}},
 };
 
 // Reads the first page of `tokens` back from the folder, as a later process would.

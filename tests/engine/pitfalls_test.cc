@@ -171,7 +171,7 @@ TEST_P(Pitfalls, Pitfall8BatchingDraftsAndTheCacheWorkTogether) {
   std::vector<Recorded> four;
   for (int i = 0; i < 4; ++i) {
     const Tokens prompt = joined(random_tokens(128, 1), random_tokens(1 + i, 2 + i));
-    four.push_back(model_.submit(*core, prompt, hot_sampling(30, i)));
+    four.push_back(model_.submit(*core, prompt, hot_sampling(30 + 10 * i, i)));
   }
   core->run_until_idle();
   std::set<int> acceptances;

@@ -1,3 +1,4 @@
+#include "base/integers.h"
 #include "kernels/harness.h"
 #include "kernels/plain_floats.h"
 
