@@ -58,7 +58,7 @@ std::string how_to_complete(const fs::path& folder) {
   const size_t separator = name.find("--", kPrefix.size());
   if (snapshots.filename() != "snapshots" || !name.starts_with(kPrefix) ||
       separator == std::string::npos) {
-    return "Complete the download into that folder.";
+    return "Download the rest into that folder.";
   }
   return fmt::format("The download is unfinished: `hf download {}` completes it.",
                      name.replace(separator, 2, "/").substr(kPrefix.size()));
@@ -73,6 +73,10 @@ File open_download(const fs::path& path) {
   // A safetensors file opens with a 64-bit length, whose high bytes are zero.
   if (start.find('\0') == std::string::npos) check_text(path, start);
   return file;
+}
+
+fs::path tokenizer_file(const fs::path& folder) {
+  return open_download(folder / "tokenizer.json").path();
 }
 
 std::string read_download(const fs::path& path) { return read_file(open_download(path).path()); }

@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "base/log.h"
+#include "checkpoint/download.h"
 #include "checkpoint/locate.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -12,7 +13,7 @@ namespace lockstep {
 // A bad line gets an error in its place, so that the answers stay in step with the requests.
 int run_tokenize(const ModelArguments& arguments) {
   const std::filesystem::path folder = locate_model(arguments.resolve());
-  const Tokenizer tokenizer(folder / "tokenizer.json");
+  const Tokenizer tokenizer(tokenizer_file(folder));
   const PromptFormat format(tokenizer, folder);
   int status = 0;
   int number = 1;

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "checkpoint/download.h"
 #include "checkpoint/locate.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -30,7 +31,7 @@ constexpr std::string_view kGuardText =
 
 int run_verify(const VerifyArguments& arguments) {
   const std::filesystem::path folder = locate_model(arguments.model.resolve());
-  const Tokenizer tokenizer(folder / "tokenizer.json");
+  const Tokenizer tokenizer(tokenizer_file(folder));
   const std::vector<int32_t> text = tokenizer.encode(
       arguments.text_file.empty() ? std::string(kGuardText) : read_file(arguments.text_file));
   if (text.empty()) fail("{} is empty. Give a file with some text.", arguments.text_file);

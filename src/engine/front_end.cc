@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "checkpoint/download.h"
 #include "engine/reply_filter.h"
 #include "engine/request_checks.h"
 #include "text/json_field.h"
@@ -51,7 +52,7 @@ uint64_t fresh_seed() {
 }  // namespace
 
 FrontEnd::FrontEnd(const LoadedModel& model)
-    : tokenizer(model.checkpoint.folder() / "tokenizer.json"),
+    : tokenizer(tokenizer_file(model.checkpoint.folder())),
       format(tokenizer, model.checkpoint.folder()),
       info(describe(model, tokenizer)) {}
 

@@ -8,6 +8,7 @@
 #include "base/exact_math.h"
 #include "base/log.h"
 #include "base/sizes.h"
+#include "checkpoint/download.h"
 #include "engine/core.h"
 #include "engine/long_text.h"
 #include "engine/request_checks.h"
@@ -166,7 +167,7 @@ PerplexityReport measure_perplexity(const std::filesystem::path& folder, const O
                                     const PerplexitySettings& settings) {
   const Checkpoint checkpoint(folder);
   const int window = choose_window(checkpoint.config(), options, settings.window);
-  const LongText text(settings.text_file, Tokenizer(folder / "tokenizer.json"),
+  const LongText text(settings.text_file, Tokenizer(tokenizer_file(folder)),
                       checkpoint.config().bos_token, settings.max_tokens);
   const int64_t tokens = text.tokens.size();
   if (tokens == 0) fail("{} is empty. Give a file with some text.", settings.text_file.string());

@@ -79,7 +79,7 @@ void ExpertWaves::begin_layer(const Pass& pass, const LayerWeights& layer) {
   } else if (!store_.all_in_memory()) {
     // Experts from disk run as soon as they arrive, which lets more be read. Those in memory fill
     // the time between.
-    std::ranges::stable_partition(waiting_, [&](const Waiting& waiting) {
+    std::stable_partition(waiting_.begin(), waiting_.end(), [&](const Waiting& waiting) {
       return waiting.id != kSharedId && !store_.is_resident(waiting.id);
     });
   }

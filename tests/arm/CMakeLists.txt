@@ -27,7 +27,7 @@ folder(checkpoint "locate|synth[a-z_]*")
 folder(cache "")
 folder(parallel "mpi_[a-z_]*|watchdog")
 folder(model "")
-folder(engine "benchmark|choice|engine|follower|front_end|guard[a-z_]*|machine_limits|ranks|stream")
+folder(engine "benchmark|choice|engine|follower|front_end|guard[a-z_]*|long_text|machine_limits|perplexity|ranks|stream")
 target_compile_definitions(lockstep_engine PRIVATE LOCKSTEP_VERSION="")
 target_compile_definitions(lockstep_checkpoint PRIVATE XXH_INLINE_ALL)
 

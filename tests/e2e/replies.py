@@ -106,7 +106,7 @@ def _whole_message(body):
         "".join(block.get("thinking", "") for block in blocks),
         "".join(block.get("text", "") for block in blocks),
         [(block["name"], block["input"]) for block in blocks if block["type"] == "tool_use"],
-        body["stop_reason"] == "max_tokens",
+        body["stop_reason"] in ("max_tokens", "model_context_window_exceeded"),
         body["usage"]["output_tokens"],
     )
 

@@ -66,7 +66,7 @@ def test_verification_steps_count_all_their_rows():
 def test_experts_from_disk_are_held_against_the_disk():
     small = [*ONE_THREAD, "--max-model-len", 128, "--max-num-batched-tokens", 1]
     small += ["--max-num-seqs", 1, "--num-speculative-tokens", 0]
-    least = re.search(r"needs at least ([^,]+),", refusal("inspect", DEMO, *small, "--memory", "1MiB"))
+    least = re.search(r"needs at least ([^,]+),", refusal("bench", DEMO, *small, "--memory", "1MiB"))
     (row,) = results(DEMO, *DECODE[:6], *small, "--memory", least[1])
     assert row["disk_bytes_per_token"] > 0
     assert row["disk_share"] == pytest.approx(row["disk_bytes_per_second"] / row["disk_bandwidth"])

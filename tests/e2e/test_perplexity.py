@@ -149,4 +149,4 @@ def test_weights_that_give_no_number_are_named(tmp_path):
     offset = start + json.loads(data[8:start])["head.weight"]["data_offsets"][0]
     data[offset : offset + 4] = b"\xff" * 4
     shard.write_bytes(data)
-    assert "not finite" in refusal(*words_for(TURNS, tmp_path, model))
+    assert "head.weight" in refusal(*words_for(TURNS, tmp_path, model))

@@ -85,7 +85,7 @@ def test_an_unfinished_download_says_how_to_finish_it(snapshot, name):
 @pytest.mark.parametrize("name", ["generation_config.json", "prompt_strings.json"])
 def test_a_dangling_link_is_not_taken_for_an_absent_file(snapshot, name):
     (snapshot / name).resolve().unlink()
-    done = run("generate", snapshot, "--prompt", "Hi", "--thinking", "--effort", "max", status=1)
+    done = run("generate", snapshot, "--prompt", "Hi", "--thinking", "--reasoning-effort", "max", status=1)
     assert name in done.stderr
     assert "dangling link" in done.stderr
 
