@@ -62,7 +62,7 @@ void print_reply(LoadedModel& model) {
     ids.push_back(token.id);
     logprobs.push_back(token.logprob);
   }
-  fmt::print("\"token_ids\":{},\"logprobs\":{}\n", ids.dump(), logprobs.dump());
+  std::printf("\"token_ids\":%s,\"logprobs\":%s\n", ids.dump().c_str(), logprobs.dump().c_str());
 }
 
 void run(const std::vector<std::string>& arguments) {
