@@ -145,7 +145,7 @@ void compare_precisions(const Checkpoint& checkpoint, const Options& options, Pr
     options.ranks->together([] {});
   }
 
-  PerplexityReport::Comparison& result = report.comparison.emplace();
+  PerplexityReport::Comparison& result = report.comparison.emplace(PerplexityReport::Comparison{});
   std::vector<float> row(vocab_size);
   Prediction first(kernels_for(options.isa), vocab_size);
   const auto add = [&](int64_t index, const Prediction& second) {
