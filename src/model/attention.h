@@ -15,6 +15,8 @@ class Attention {
            const HyperConnections::Writer& writer) const;
   // Stores the rows' window rows and nothing else. A drafter needs no more of its context.
   void fill_window(const Pass& pass, const LayerWeights& layer, const Activations& x) const;
+  // It holds nothing between calls.
+  Rows<float> largest_buffer() const { return heads_.values().values; }
 
  private:
   void project_and_store(const Pass& pass, const LayerWeights& layer, const Activations& x) const;

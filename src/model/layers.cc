@@ -31,7 +31,7 @@ Layers::Layers(Weights& model_weights, const KvCache& cache, const Machine& mach
       exchange(machine.ranks, weights.sharding.place, scratch.arena()),
       residual(weights.config, scratch),
       attention(weights.config, weights.sharding, scratch),
-      moe(weights.config, model_weights.experts, scratch),
+      moe(weights.config, model_weights.experts, scratch, attention.largest_buffer()),
       head(weights.config, scratch),
       cache_(cache),
       machine_(machine),

@@ -2,14 +2,14 @@
 
 namespace lockstep {
 
-Moe::Moe(const Config& config, ExpertStore& store, Scratch& scratch)
+Moe::Moe(const Config& config, ExpertStore& store, Scratch& scratch, Rows<float> idle)
     : router_(config, scratch),
       waves_(config, store, router_, scratch.capacity()),
       hidden_(scratch.activations(config.expert_width, 1, config.experts_per_token + 1,
                                   waves_.most_pairs())),
       up_(scratch.rows<float>(config.expert_width, config.experts_per_token + 1,
                               waves_.most_pairs())),
-      pair_outputs_(scratch.rows<float>(config.hidden_size, config.experts_per_token + 1)),
+      pair_outputs_(scratch.rows_within(idle, config.hidden_size, config.experts_per_token + 1)),
       output_(scratch.rows<float>(config.hidden_size)) {}
 
 void Moe::compute_hidden(const Pass& pass, std::span<const Share> wave,

@@ -11,7 +11,8 @@ namespace lockstep {
 // its rows in the order of its experts, the shared one last. So experts may run in any order.
 class Moe {
  public:
-  Moe(const Config& config, ExpertStore& store, Scratch& scratch);
+  // `idle` is a buffer that it may write over.
+  Moe(const Config& config, ExpertStore& store, Scratch& scratch, Rows<float> idle);
 
   // Starts reading the experts that the plan's first hash layers will need.
   void expect_hashed(const Pass& pass) { waves_.begin_step(pass); }

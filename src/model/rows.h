@@ -81,12 +81,18 @@ class Scratch {
   template <typename T>
   Rows<T> rows(size_t width, int rows_per_token = 1, int count = 0) {
     if (count == 0) count = capacity_.rows * rows_per_token;
-    // Kernels write whole vectors, and the extra one keeps rows out of each other's cache sets.
-    const size_t stride = sizeof(T) == sizeof(float) ? round_up(width, kLanes) + kLanes : width;
+    const size_t stride = sizeof(T) == sizeof(float) ? padded(width) : width;
     T* data = arena_.take<T>(stride * count);
     buffers_.push_back(
         {reinterpret_cast<std::byte*>(data), stride * sizeof(T), count, rows_per_token});
     return {data, stride};
+  }
+
+  // The same within `idle`, if that has room. It must have a row for each token, and never be in
+  // use at the same time.
+  Rows<float> rows_within(Rows<float> idle, size_t width, int rows_per_token) {
+    if (padded(width) * rows_per_token > idle.stride) return rows<float>(width, rows_per_token);
+    return {idle.data, padded(width)};
   }
 
   Activations activations(int segment_cols, int segments = 1, int rows_per_token = 1,
@@ -107,6 +113,9 @@ class Scratch {
   }
 
  private:
+  // Kernels write whole vectors, and the extra one keeps rows out of each other's cache sets.
+  static size_t padded(size_t width) { return round_up(width, kLanes) + kLanes; }
+
   Arena& arena_;
   Capacity capacity_;
   Precision precision_;

@@ -2,9 +2,12 @@
 
 import json
 import re
+import shlex
+import subprocess
+import sys
 
 import pytest
-from test_cli import ONE_THREAD, ROOT, refusal, run, tiny  # noqa: F401
+from test_cli import LOCKSTEP, ONE_THREAD, ROOT, refusal, run, tiny  # noqa: F401
 
 DEMO = ROOT / "models" / "demo"
 DECODE = ["--prompt-tokens", 0, "--decode-tokens", 4, "--runs", 1, "--num-speculative-tokens", 0]
@@ -86,3 +89,18 @@ def test_a_trace_nests_as_perfetto_needs_and_changes_no_token(tmp_path):
         assert all(end <= each for each in ends), event
         ends.append(end)
     assert "cannot create" in run(*words, "--trace", tmp_path / "no" / "t.json", status=1).stderr
+
+
+def test_the_comparison_reads_both_forms_of_a_peers_output():
+    table = [{"n_gen": 0, "avg_ts": 11.5}, {"n_gen": 4, "avg_ts": 2.5}]
+    sweep = "\n".join(json.dumps({"speed_pp": speed, "speed_tg": speed / 2}) for speed in (9, 7))
+    peers = ["--peer", "one", shlex.join(["echo", json.dumps(table)])]
+    peers += ["--peer", "two", shlex.join(["echo", sweep])]
+    command = [sys.executable, ROOT / "tools" / "compare.py", DEMO, "--lockstep", LOCKSTEP, *peers]
+    command += ["--rounds", "1", "--", "--prompt-tokens", "8", "--decode-tokens", "4", *ONE_THREAD]
+    text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    found = re.findall(r"^  (\w+) +([\d.]+) .*\)(?:  ratio ([\d.]+))?$", text, re.MULTILINE)
+    assert [row[:2] for row in found[1:3] + found[4:6]] == [
+        ("one", "11.50"), ("two", "7.00"), ("one", "2.50"), ("two", "3.50"),
+    ]
+    assert float(found[1][2]) == pytest.approx(float(found[0][1]) / 11.5, abs=0.01)
