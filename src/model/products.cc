@@ -89,7 +89,8 @@ int Products::share_out(int threads) {
   int wide_pieces = 0;
   for (const Job& job : jobs_) {
     total += job.cost();
-    wide_pieces += ceil_div(job.panels, kPanelGroup) * ceil_div(job.product.rows, kLeastTaskRows);
+    wide_pieces += ceil_div(job.panels, kPanelGroup) * ceil_div(job.product.rows, kLeastTaskRows) *
+                   job.product.weights->segments();
   }
   const double task_cost = std::max(kLeastTaskCost, total / (threads * kTasksPerThread));
   // Narrow tiles are slower, but better than idle threads.
