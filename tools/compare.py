@@ -80,7 +80,10 @@ def peer_speeds(outcome: Outcome) -> Figures:
     """Of a sweep, the last and deepest row counts."""
     if outcome.output.lstrip().startswith("["):
         rows = json.loads(outcome.output)
-        return {f"{'decode' if row['n_gen'] else 'prefill'} tok/s": row["avg_ts"] for row in rows}
+        speeds = {f"{'decode' if row['n_gen'] else 'prefill'} tok/s": row["avg_ts"] for row in rows}
+        if len(speeds) < len(rows):
+            sys.exit("A peer ran several settings. Give each a --peer of its own.")
+        return speeds
     text = outcome.output + outcome.errors
     lines = [line for line in text.splitlines() if line.startswith("{") and "speed_pp" in line]
     if not lines:
@@ -119,7 +122,9 @@ def main() -> None:
     end = words.index("--") if "--" in words else len(words)
     arguments = parser.parse_args(words[:end])
 
-    task = "generate --raw --prompt a --max-tokens 1" if arguments.start else "bench --json --runs 1"
+    task = (
+        "generate --raw --prompt a --max-tokens 1" if arguments.start else "bench --json --runs 1"
+    )
     flags = [arguments.model, "--num-speculative-tokens", "0", *words[end + 1 :]]
     ours = Engine(LOCKSTEP, [arguments.lockstep, *task.split(), *flags])
     peers = [Engine(name, shlex.split(command)) for name, command in arguments.peer]

@@ -64,9 +64,9 @@ class Server:
             counts = re.findall(rb"^lockstep_num_requests_\w+ (\d+)", response.read(), re.M)
         return sum(map(int, counts))
 
-    def resident_mib(self) -> float:
+    def memory_mib(self, kind: str = "VmRSS") -> float:
         status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) / 1024
+        return int(re.findall(rf"{kind}:\s*(\d+)", status)[0]) / 1024
 
 
 @contextmanager
@@ -143,7 +143,7 @@ def measure_streams(server: Server, streams: int, rounds: int, length: int) -> b
         faults += ends["wrong"] + ends["lost"]
         print(
             f"{number:5}  {ends['right']:5}  {ends['dropped']:7}  {ends['wrong']:5}  "
-            f"{ends['lost']:4}  {seconds:7.1f}  {server.resident_mib():12.1f}",
+            f"{ends['lost']:4}  {seconds:7.1f}  {server.memory_mib():12.1f}",
             flush=True,
         )
     return faults == 0

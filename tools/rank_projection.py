@@ -171,7 +171,8 @@ def layer_matrices(shape: Shape, ratio: int, experts: int, with_indexer: bool) -
         Matrices(2 * MIX_ROWS * STREAMS * hidden, F32, held_whole=True, read_whole=True),
         Matrices(shape.n_routed_experts * hidden, BF16, held_whole=True, read_whole=True),
         Matrices(queries + shape.head_dim * hidden, INT8, held_whole=True),
-        Matrices((sum(shape.compressor_rows(ratio)) + index_heads) * hidden, BF16, held_whole=True),
+        Matrices(sum(shape.compressor_rows(ratio)) * hidden, INT8, held_whole=True),
+        Matrices(index_heads * hidden, BF16, held_whole=True),
         Matrices(shape.o_lora_rank * (heads + shape.o_groups * hidden) + expert, INT8),
         Matrices(experts * expert, FP4),
     ]
@@ -188,7 +189,7 @@ def matrices_of_a_token(shape: Shape, depth: int) -> list[Matrices]:
 
 
 def held_bytes(shape: Shape, ranks: int) -> float:
-    embedding = head = shape.vocab_size * shape.hidden_size * BF16
+    embedding, head = (shape.vocab_size * shape.hidden_size * each for each in (BF16, INT8))
     layers = sum(
         each.weights * each.bytes_each / (1 if each.held_whole else ranks)
         for ratio in shape.compress_ratios
@@ -199,7 +200,7 @@ def held_bytes(shape: Shape, ranks: int) -> float:
 
 def decode_bytes(shape: Shape, ranks: int, depth: int) -> float:
     """The weights that one rank reads for a token."""
-    return shape.vocab_size * shape.hidden_size * BF16 / ranks + sum(
+    return shape.vocab_size * shape.hidden_size * INT8 / ranks + sum(
         each.weights * each.bytes_each / (1 if each.read_whole else ranks)
         for each in matrices_of_a_token(shape, depth)
     )

@@ -71,6 +71,10 @@ class File {
 // absent is never passed over because its link is broken.
 bool is_listed(const std::filesystem::path& path);
 
+constexpr std::string_view without_byte_order_mark(std::string_view text) {
+  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
 // Reads a whole file, pipe or /proc entry, and refuses one that is longer than `limit` bytes.
 std::string read_file(const std::filesystem::path& path, uint64_t limit = uint64_t{256} << 20);
 void write_file(const std::filesystem::path& path, std::string_view contents);

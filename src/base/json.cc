@@ -22,7 +22,7 @@ void check_kind(std::string_view text, std::string_view source) {
   // The parser would take a NUL for the end of the text.
   if (has_nul) fail("{} is not valid JSON: it holds NUL bytes, so it is binary or damaged", source);
 
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text = without_byte_order_mark(text);
   const size_t first = text.find_first_not_of(" \t\r\n");
   if (first == std::string_view::npos) {
     fail("{} is empty; if it was downloaded, download it again", source);

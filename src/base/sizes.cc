@@ -39,4 +39,10 @@ std::string format_size(uint64_t bytes) {
   return fmt::format("{} B", bytes);
 }
 
+std::string format_least_size(uint64_t bytes) {
+  uint64_t shown = bytes;
+  while (parse_size(format_size(shown)) < bytes) shown += 1 + bytes / 10000;
+  return format_size(shown);
+}
+
 }  // namespace lockstep

@@ -16,5 +16,7 @@ uint64_t parse_size(std::string_view text);
 
 // As in "3.25 GiB".
 std::string format_size(uint64_t bytes);
+// The same, but never less when it is read again.
+std::string format_least_size(uint64_t bytes);
 
 }  // namespace lockstep

@@ -38,7 +38,10 @@ ThreadPool::ThreadPool(int threads, Mode mode)
     }
   } catch (const std::system_error& error) {
     stop();
-    fail("cannot start {} threads: {}. Lower --threads.", threads, error.what());
+    fail(
+        "cannot start {} threads: {}. Lower --threads, or raise the process's limits (ulimit -v, "
+        "-u).",
+        threads, error.what());
   }
 }
 

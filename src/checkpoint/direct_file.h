@@ -23,6 +23,8 @@ class DirectFile {
   DirectFile& operator=(const DirectFile&) = delete;
   ~DirectFile();
 
+  bool bypasses_cache() const { return descriptor_ >= 0; }
+
   // Returns where in `buffer`, which holds room_for(bytes), the bytes lie. Throws FileChanged if
   // the shard has been written to.
   const std::byte* read(uint64_t offset, uint64_t bytes, std::byte* buffer) const;

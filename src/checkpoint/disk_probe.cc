@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/arena.h"
+#include "base/log.h"
 #include "base/stopwatch.h"
 #include "base/topology.h"
 #include "checkpoint/direct_file.h"
@@ -61,6 +62,8 @@ double measure_disk_bandwidth(const Checkpoint& checkpoint) {
     tensors.list.push_back(&tensor);
     tensors.files.try_emplace(tensor.file.get(), *tensor.file);
   }
+  if (!tensors.files.begin()->second.bypasses_cache())
+    log_warning("this file system has no direct reads, so the page cache may pass for the disk");
   double best = 0;
   for (const int readers : {4, 16, 32}) best = std::max(best, bandwidth_with(readers, tensors));
   return best;

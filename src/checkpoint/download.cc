@@ -30,7 +30,7 @@ std::string first_bytes(const File& file) {
 
 // `text` is the start of a file that is not binary.
 void check_text(const fs::path& path, std::string_view text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text = without_byte_order_mark(text);
   text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
   if (text.starts_with('{')) return;
   if (text.starts_with("version https://git-lfs")) {

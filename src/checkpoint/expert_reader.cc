@@ -1,15 +1,17 @@
 #include "checkpoint/expert_reader.h"
 
+#include <system_error>
 #include <utility>
 
+#include "base/error.h"
 #include "base/topology.h"
 
 namespace lockstep {
 namespace {
 
 // Together they keep an NVMe disk's queue full even while half of the threads are packing.
-const int kReaderThreads = getenv("RT") ? atoi(getenv("RT")) : 16;
-const uint64_t kReadBytes = (getenv("RB") ? atoi(getenv("RB")) : 1024) << 10;
+constexpr int kReaderThreads = 16;
+constexpr uint64_t kReadBytes = 1 << 20;
 
 }  // namespace
 
@@ -25,9 +27,21 @@ ExpertReader::ExpertReader(std::span<const File* const> files, int slots, uint64
       staging_(arena_.take<std::byte>(staging_bytes)),
       slots_(slots) {
   for (const File* file : files) files_.try_emplace(file, *file);
+  try {
+    for (int i = 0; i < kReaderThreads; ++i)
+      threads_.emplace_back(&ExpertReader::serve, this, staging_ + i * buffer_bytes_);
+  } catch (const std::system_error& error) {
+    stop();
+    fail(
+        "cannot start the threads that read experts: {}. Raise the process's limits (ulimit -v, "
+        "-u).",
+        error.what());
+  }
 }
 
-ExpertReader::~ExpertReader() {
+ExpertReader::~ExpertReader() { stop(); }
+
+void ExpertReader::stop() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -38,8 +52,6 @@ ExpertReader::~ExpertReader() {
 
 void ExpertReader::start(int slot, const StoredMatrix& stored, const Matrix& target,
                          const Kernels& kernels) {
-  while (std::ssize(threads_) < kReaderThreads)
-    threads_.emplace_back(&ExpertReader::serve, this, staging_ + threads_.size() * buffer_bytes_);
   const int step = rows_in(kReadBytes, stored);
   for (int row = 0; row < target.rows; row += step) {
     const RowRun rows = {stored, target, target.first_row + row, std::min(step, target.rows - row)};

@@ -48,6 +48,7 @@ class ExpertReader {
     std::exception_ptr failure;
   };
 
+  void stop();
   void serve(std::byte* buffer);
   void read_and_pack(const Job& job, std::byte* buffer);
 

@@ -159,6 +159,10 @@ void ExpertStore::fetch(std::span<const int32_t> ids, const Kernels& kernels) {
   if (all_in_memory()) return;
   count_uses(ids);
   for (const int32_t id : ids) {
+    // A read ahead may have failed long ago, for a cause that has passed.
+    if (has_arrived(id)) collect(entries_[id]);
+  }
+  for (const int32_t id : ids) {
     if (entries_[id].slot >= 0) continue;
     const int slot =
         free_a_slot([this](const Entry& entry) { return entry.last_fetch == fetches_; });

@@ -1,14 +1,13 @@
-// Every command's flags. This is the only file that includes CLI11, which is slow to compile.
+// Every command's flags. This is the only unit that includes CLI11, which is slow to compile.
 
 #include "cli/arguments.h"
 
-#include <CLI/CLI.hpp>
-#include <charconv>
 #include <climits>
 
 #include "base/error.h"
-#include "base/sizes.h"
 #include "cli/commands.h"
+#include "cli/completion.h"
+#include "cli/flags.h"
 #include "cli/launcher.h"
 #include "cli/on_ranks.h"
 #include "cli/terminal.h"
@@ -19,101 +18,13 @@ namespace {
 
 constexpr int kUsageStatus = 2;
 
-// Adds flags to one command. Values are read as text, so that every message has one form and a
-// leading zero does not mean octal.
-class Flags {
- public:
-  Flags(CLI::App& app, const char* name, const char* help, std::function<int()> run, int& status)
-      : command_(*app.add_subcommand(name, help)) {
-    command_.callback([run = std::move(run), &status] { status = run(); });
-  }
-
-  // Later flags are listed under this heading.
-  void section(const char* heading) { command_.option_defaults()->group(heading); }
-
-  CLI::Option* custom(const std::string& name, const char* type, const std::string& help,
-                      const std::function<void(const std::string&)>& read) {
-    const auto read_all = [name, read](const CLI::results_t& values) {
-      try {
-        std::for_each(values.begin(), values.end(), read);
-      } catch (const Error& error) {
-        throw CLI::ValidationError(name, error.what());
-      }
-      return true;
-    };
-    return command_.add_option(name, read_all, help)->type_name(type)->take_last();
-  }
-
-  CLI::Option* text(const std::string& name, const char* type, std::string& value,
-                    const std::string& help) {
-    return custom(name, type, help, [&value](const std::string& typed) { value = typed; });
-  }
-
-  // May be given several times, with one value each time.
-  CLI::Option* texts(const std::string& name, const char* type, std::vector<std::string>& values,
-                     const std::string& help) {
-    return custom(name, type, help,
-                  [&values](const std::string& typed) { values.push_back(typed); })
-        ->take_all();
-  }
-
-  template <typename Target, typename Number>
-  CLI::Option* number(const std::string& name, Target& value, Number least, Number most,
-                      const std::string& help) {
-    return custom(name, std::is_integral_v<Number> ? "N" : "X", help,
-                  [&value, least, most](const std::string& typed) {
-                    value = read_number(typed, least, most);
-                  });
-  }
-
-  void numbers(const std::string& name, std::vector<int>& values, int least, int most,
-               const std::string& help) {
-    custom(name, "N,...", help, [&values, least, most](const std::string& typed) {
-      values.clear();
-      for (const std::string& each : CLI::detail::split(typed, ','))
-        values.push_back(read_number(each, least, most));
-    });
-  }
-
-  template <typename Target>
-  void size(const std::string& name, Target& value, const std::string& help) {
-    custom(name, "SIZE", help, [&value](const std::string& typed) { value = parse_size(typed); });
-  }
-
-  // The names are those of the enumerators, in order.
-  template <typename Enum, typename Target>
-  void choice(const std::string& name, Target& value, const std::vector<std::string>& names,
-              const std::string& help) {
-    custom(name, CLI::detail::join(names, "|").c_str(), help,
-           [&value, names](const std::string& typed) {
-             const auto found = std::find(names.begin(), names.end(), typed);
-             if (found == names.end())
-               fail("\"{}\" is not known. Choose from {}.", typed, CLI::detail::join(names, ", "));
-             value = static_cast<Enum>(found - names.begin());
-           });
-  }
-
-  void toggle(const std::string& name, bool& value, const std::string& help) {
-    command_.add_flag(name, value, help);
-  }
-
-  template <typename Number>
-  static Number read_number(const std::string& typed, Number least, Number most) {
-    Number value{};
-    const char* const end = typed.data() + typed.size();
-    const auto result = std::from_chars(typed.data(), end, value);
-    if (result.ec != std::errc() || result.ptr != end || !(value >= least && value <= most)) {
-      fail("\"{}\" will not do. Give a {} from {} to {}.", typed,
-           std::is_integral_v<Number> ? "whole number" : "number", least, most);
-    }
-    return value;
-  }
-
- private:
-  CLI::App& command_;
-};
-
-std::vector<std::string> precision_names() { return {"int8", "f32", "f32-plain"}; }
+template <typename Enum>
+std::vector<std::string> names_up_to(Enum last) {
+  std::vector<std::string> names;
+  for (int i = 0; i <= static_cast<int>(last); ++i)
+    names.emplace_back(name_of(static_cast<Enum>(i)));
+  return names;
+}
 
 void add_model_name(Flags& flags, ModelArguments& model) {
   flags
@@ -133,11 +44,11 @@ void add_model_flags(Flags& flags, ModelArguments& model) {
   options.progress = progress_bar("Reading");
   add_model_name(flags, model);
   flags.section("Engine (only --precision changes a result)");
-  flags.choice<Precision>("--precision", options.precision, precision_names(), "Arithmetic (int8)");
+  flags.choice<Precision>("--precision", options.precision, names_up_to(Precision::kF32Plain),
+                          "Arithmetic (int8)");
   flags.number("--threads", options.threads, 1, 1024,
                "Threads of each rank (the physical cores allowed)");
-  flags.choice<Isa>("--isa", options.isa, {"auto", "portable", "avx2", "avx512", "neon"},
-                    "Instruction set (auto)");
+  flags.choice<Isa>("--isa", options.isa, names_up_to(Isa::kNeon), "Instruction set (auto)");
   flags.number("--tp,--tensor-parallel-size", model.ranks, 1, 1024,
                "Ranks, a divisor of the model's output groups (1, or what mpirun started)");
   flags.number("--max-model-len", options.max_model_len, 1, INT_MAX,
@@ -269,7 +180,7 @@ void add_perplexity(Flags flags, PerplexityArguments& arguments) {
   flags.number("--max-tokens", settings.max_tokens, int64_t{1}, INT64_MAX,
                "Score only the first N tokens");
   flags.choice<Precision>(
-      "--compare", settings.reference, precision_names(),
+      "--compare", settings.reference, names_up_to(Precision::kF32Plain),
       "Score again in this precision; report KL divergence and top-1 agreement");
   flags.toggle("--json", arguments.json, "Print JSON");
   add_model_flags(flags, arguments.model);
@@ -340,40 +251,6 @@ std::vector<std::string> words_of(const std::vector<std::string>& given) {
   }
   std::reverse(words.begin(), words.end());
   return words;
-}
-
-// The words that may follow `before`. None means a file's name, or free text.
-std::vector<std::string> next_words(const CLI::App& app, std::span<const std::string> before,
-                                    bool begun_flag) {
-  std::vector<std::string> words;
-  const CLI::App* command = &app;
-  for (const CLI::App* each : app.get_subcommands({})) {
-    if (before.empty()) words.push_back(each->get_name());
-    if (!before.empty() && before.front() == each->get_name()) command = each;
-  }
-  for (const CLI::Option* option : command->get_options()) {
-    const bool awaits_value = !before.empty() && option->get_items_expected_min() > 0 &&
-                              (option->nonpositional() ? option->check_name(before.back())
-                                                       : before.size() == 1 && !begun_flag);
-    if (awaits_value) {
-      // A type such as "auto|N" lists choices, and its capitals stand for other values.
-      words = CLI::detail::split(option->get_type_name(), '|');
-      std::erase_if(words, [](const std::string& word) { return word[0] < 'a'; });
-      return words;
-    }
-    if (!begun_flag) continue;
-    for (const std::string& name : option->get_lnames()) words.push_back("--" + name);
-  }
-  return words;
-}
-
-// For the shell: prints what the last of the words may become, a line each.
-void print_completions(const CLI::App& app, std::span<const std::string> words) {
-  const std::string& begun = words.back();
-  for (const std::string& word :
-       next_words(app, words.first(words.size() - 1), begun.starts_with('-'))) {
-    if (word.starts_with(begun)) print_now(word + "\n");
-  }
 }
 
 }  // namespace

@@ -81,7 +81,7 @@ int run_inspect(const ModelArguments& arguments) {
   }
   const int ranks = arguments.ranks.value_or(1);
   const LoadedModel model(folder, arguments.options, {0, ranks, ranks});
-  if (std::filesystem::exists(folder / "tokenizer.json")) {
+  if (is_listed(folder / "tokenizer.json")) {
     print_now(fmt::format("  tokenizer   {} tokens\n", FrontEnd(model).tokenizer.size()));
   } else {
     print_now("  tokenizer   missing: download tokenizer.json to work with text\n");

@@ -32,14 +32,9 @@ void write_logits(LoadedModel& model, const std::vector<int32_t>& tokens,
   model.load();
   Core core(model, Arrangement::planned(model));
   core.pool().pin_caller();
-  const auto sequence = std::make_shared<RecordedSequence>(tokens, Sampling{.max_tokens = 0},
-                                                           model.config().eos_token, tokens.size());
-  sequence->send_logits_to([&](int position, std::span<const float> logits) {
+  core.compute_logits(tokens, [&](int position, std::span<const float> logits) {
     output.file->write(output.offset + position * logits.size_bytes(), std::as_bytes(logits));
   });
-  core.add(sequence);
-  core.run_until_idle();
-  if (sequence->finish == Finish::kError) fail("{}", sequence->detail);
 }
 
 }  // namespace

@@ -29,7 +29,8 @@ int main(int argc, char** argv) {
   try {
     return lockstep::run_command_line(argc, argv);
   } catch (const std::bad_alloc&) {
-    std::fputs("error: out of memory. Lower --memory, or raise the process's limit.\n", stderr);
+    std::fputs("error: out of memory. Lower --memory, or raise the process's limit (ulimit -v).\n",
+               stderr);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "error: %s\n", error.what());
   }

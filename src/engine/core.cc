@@ -4,6 +4,16 @@
 #include "engine/made_up_history.h"
 
 namespace lockstep {
+namespace {
+
+// A shard that could not be read may be readable again, and nothing of the step has been kept. But
+// one that has changed may no longer belong with the weights in memory.
+bool may_pass(const std::exception& error) {
+  return dynamic_cast<const Error*>(&error) != nullptr &&
+         dynamic_cast<const FileChanged*>(&error) == nullptr;
+}
+
+}  // namespace
 
 Arrangement Arrangement::planned(const LoadedModel& model) {
   return {model.plan.sizing, model.plan.threads, model.options.isa, model.options.cache_dir};
@@ -64,18 +74,11 @@ void Core::step() {
       execute(step);
       account_time(step, stopwatch.seconds());
       scheduler_.complete(step);
-    } catch (const FileChanged& error) {
-      // The weights on disk may no longer be those in memory, and only a restart mends that.
-      if (ranks_ != nullptr) ranks_->abandon(error.what());
-      throw;
-    } catch (const Error& error) {
-      // A shard could not be read. Nothing of this step has been kept, but other ranks are still in
-      // it.
-      if (ranks_ != nullptr) ranks_->abandon(error.what());
-      scheduler_.end_running(Finish::kError, error.what());
     } catch (const std::exception& error) {
+      // Other ranks are still in this step.
       if (ranks_ != nullptr) ranks_->abandon(error.what());
-      throw;
+      if (!may_pass(error)) throw;
+      scheduler_.end_running(Finish::kError, error.what());
     }
   }
   publish();
@@ -103,6 +106,15 @@ void Core::make_up_step() {
 
 void Core::run_until_idle() {
   while (!idle()) step();
+}
+
+void Core::compute_logits(const std::vector<int32_t>& tokens, LogitsSink sink) {
+  const auto sequence = std::make_shared<RecordedSequence>(
+      tokens, Sampling{.max_tokens = 0}, model_.config().eos_token, tokens.size());
+  sequence->send_logits_to(std::move(sink));
+  add(sequence);
+  run_until_idle();
+  if (sequence->finish == Finish::kError) throw Error(sequence->detail);
 }
 
 void Core::end_all(Finish finish, const std::string& detail) {

@@ -44,6 +44,8 @@ class Core {
   bool idle() const { return scheduler_.idle(); }
   void step();
   void run_until_idle();
+  // Runs a text, and gives the sink the logits after each of its tokens.
+  void compute_logits(const std::vector<int32_t>& tokens, LogitsSink sink);
   // For timing only: a step of prefill whose history is made up. It must not reach a prompt's end.
   void make_up_step();
   // Ends every sequence.

@@ -5,12 +5,16 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "checkpoint/download.h"
+#include "engine/overflow.h"
 #include "engine/reply_filter.h"
 #include "engine/request_checks.h"
 #include "text/json_field.h"
+#include "text/prompt_writer.h"
 
 namespace lockstep {
 namespace {
+
+constexpr size_t kExactExcess = 4096;
 
 Sampling read_default_sampling(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / "generation_config.json";
@@ -56,27 +60,34 @@ FrontEnd::FrontEnd(const LoadedModel& model)
       format(tokenizer, model.checkpoint.folder()),
       info(describe(model, tokenizer)) {}
 
+// Clients cut their history by the length in the refusal, so it is exact for a near miss.
+Prompt FrontEnd::render(const Conversation& conversation) const try {
+  return format.render_prompt(conversation, size_t{2} * info.max_model_len + kExactExcess);
+} catch (const TooManyTokens& too_many) {
+  throw ContextOverflow(too_many.fewest, info.max_model_len, " or more");
+} catch (const RequestError&) {
+  throw;
+} catch (const Error& error) {
+  throw RequestError(RequestError::Kind::kInvalid, "messages", error.what());
+}
+
 FrontEnd::Prepared FrontEnd::prepare(Request request) const {
   Sampling& sampling = request.sampling;
   check_sampling(sampling, info.vocab_size);
   if (!sampling.seed) sampling.seed = fresh_seed();
 
-  std::optional<ReplyParser> parser;
   ReplyStart reply_start = ReplyStart::kContent;
   if (request.conversation) {
-    try {
-      Prompt prompt = format.render_prompt(*request.conversation);
-      request.prompt = std::move(prompt.tokens);
-      reply_start = prompt.reply_start;
-      parser.emplace(tokenizer, reply_start, request.conversation->tools,
-                     request.conversation->parallel_tool_calls);
-    } catch (const RequestError&) {
-      throw;
-    } catch (const Error& error) {
-      throw RequestError(RequestError::Kind::kInvalid, "messages", error.what());
-    }
+    Prompt prompt = render(*request.conversation);
+    request.prompt = std::move(prompt.tokens);
+    reply_start = prompt.reply_start;
   }
   check_prompt(request.prompt, sampling.max_tokens != 0, info.vocab_size, info.max_model_len);
+  std::optional<ReplyParser> parser;
+  if (request.conversation) {
+    parser.emplace(tokenizer, reply_start, request.conversation->tools,
+                   request.conversation->parallel_tool_calls);
+  }
   std::optional<ReplyConstraint> constraint;
   if (request.conversation && ReplyConstraint::applies_to(*request.conversation)) {
     constraint.emplace(trie(), info.eos_token, *request.conversation, reply_start);

@@ -29,6 +29,7 @@ class FrontEnd {
   const ModelInfo info;
 
  private:
+  Prompt render(const Conversation& conversation) const;
   // Built for the first request that needs it.
   std::shared_ptr<const TokenTrie> trie() const;
 

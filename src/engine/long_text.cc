@@ -64,13 +64,11 @@ class TextPieces {
 
 LongText::LongText(const std::filesystem::path& path, const Tokenizer& tokenizer, int32_t bos,
                    int64_t most) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   TextPieces pieces(path);
   for (bool first = true; tokens.size() < most; first = false) {
-    std::string piece = pieces.next();
+    const std::string piece = pieces.next();
     if (piece.empty()) break;
-    if (first && piece.starts_with(kByteOrderMark)) piece.erase(0, kByteOrderMark.size());
-    std::vector<int32_t> ids = tokenizer.encode(piece);
+    std::vector<int32_t> ids = tokenizer.encode(first ? without_byte_order_mark(piece) : piece);
     if (first && !ids.empty() && ids.front() == bos) ids.erase(ids.begin());
     ids.resize(std::min<int64_t>(std::ssize(ids), most - tokens.size()));
     for (const int32_t id : ids) bytes += tokenizer.bytes_of(id).size();

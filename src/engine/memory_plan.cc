@@ -163,20 +163,18 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
     fail(
         "--kv-cache-memory is {}, but one sequence of {} tokens needs {}. Raise it, or lower "
         "--max-model-len or --max-num-batched-tokens.",
-        format_size(*options.kv_cache_memory), least.max_model_len, format_size(least_cache));
+        format_size(*options.kv_cache_memory), least.max_model_len, format_least_size(least_cache));
   }
   const uint64_t fixed = plan.total();
   const uint64_t needed = fixed + slot_bytes + options.kv_cache_memory.value_or(least_cache);
   if (plan.budget < needed) {
     fail(
         "too little memory: {} is {}, and this model needs at least {}, of which {} is weights "
-        "that "
-        "cannot stay on disk. Raise --memory, or lower --kv-cache-memory, --max-model-len or "
+        "that cannot stay on disk. Raise --memory, or lower --kv-cache-memory, --max-model-len or "
         "--max-num-batched-tokens.",
         fmt::format("{}{}", place.ranks_on_host > 1 ? "this rank's share of " : "",
                     options.memory ? "--memory" : "what is available"),
-        format_size(plan.budget), format_size(needed + needed / 1000),
-        format_size(plan.dense_bytes));
+        format_size(plan.budget), format_least_size(needed), format_size(plan.dense_bytes));
   }
 
   const uint64_t spare = plan.budget - fixed - slot_bytes;

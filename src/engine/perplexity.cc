@@ -76,9 +76,7 @@ double score_text(const std::filesystem::path& folder, const Options& options,
     window[0] = config.bos_token;
     text.read(done, std::span(window).subspan(1));
     check_token_ids(window, config.vocab_size, "the text");
-    const auto sequence = std::make_shared<RecordedSequence>(window, Sampling{.max_tokens = 0},
-                                                             config.eos_token, window.size());
-    sequence->send_logits_to([&](int position, std::span<const float> logits) {
+    core.compute_logits(window, [&](int position, std::span<const float> logits) {
       if (position + 1 == std::ssize(window)) return;
       prediction.set(logits);
       loss -= prediction.logprob(window[position + 1]);
@@ -88,9 +86,6 @@ double score_text(const std::filesystem::path& folder, const Options& options,
       log_info("{} of {} tokens: perplexity {:.4f} so far", done, text.size(),
                std::exp(loss / done));
     });
-    core.add(sequence);
-    core.run_until_idle();
-    if (sequence->finish == Finish::kError) fail("{}", sequence->detail);
   }
   return loss / text.size();
 }

@@ -84,9 +84,16 @@ void TraceFile::add_step(const Timeline& timeline, int sequences, int rows) {
   } catch (const Error& error) {
     stopped_ = true;
     log_warning("the trace ends here: {}", error.what());
-    file_.resize(size_ + kTraceEnd.size());
-    append("");
+    restore_end();
   }
+}
+
+// A write that failed may have left part of a step.
+void TraceFile::restore_end() try {
+  file_.resize(size_ + kTraceEnd.size());
+  append("");
+} catch (const Error& error) {
+  log_warning("the trace may lack its end: {}", error.what());
 }
 
 }  // namespace lockstep

@@ -18,6 +18,7 @@ class TraceFile {
 
  private:
   void append(std::string events);
+  void restore_end();
 
   const File file_;
   const uint64_t most_bytes_;

@@ -92,11 +92,15 @@ void AttentionHeads::run(const Pass& pass, const LayerWeights& layer, Rows<int32
   const View view(pass, layer, chosen);
   const Range heads = own_heads(pass);
   uint64_t visible = 0;
-  for (int row = pass.own_rows().begin; row < pass.own_rows().end; ++row)
+  uint64_t longest = 0;
+  for (int row = pass.own_rows().begin; row < pass.own_rows().end; ++row) {
     visible += view.count(row);
+    longest = std::max<uint64_t>(longest, view.count(row));
+  }
   pass.machine.pool.add_work(visible * row_bytes(pass.cache.layout().row_format, config.head_dim),
                              2 * visible * heads.size() * config.head_dim);
-  if (pass.own_rows().size() * ceil_div(heads.size(), kLanes) >= pass.machine.pool.threads()) {
+  // Whether 16 heads of the longest row are within a thread's share.
+  if (longest * pass.machine.pool.threads() <= visible * ceil_div(heads.size(), kLanes)) {
     run_whole(view);
   } else {
     run_by_tiles(view);

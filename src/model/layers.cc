@@ -10,8 +10,8 @@ int most_products(const Config& config) {
 }
 
 int most_segments(const Config& config) {
-  return std::max(kStreams * config.hidden_size / block_unit(config.hidden_size),
-                  config.output_groups);
+  return std::max({kStreams * config.hidden_size / block_unit(config.hidden_size),
+                   ceil_div(config.hidden_size, kSeamCols), config.output_groups});
 }
 
 // More than the sequels of any one loop have.

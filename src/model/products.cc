@@ -13,7 +13,8 @@ constexpr int kLeastTasksPerThread = 4;
 constexpr int kLeastTaskRows = 12;
 constexpr int kMostTaskRows = 528;
 constexpr int kJoinRows = 48;
-constexpr size_t kJoinFloats = kJoinRows * kPanelGroup * kLanes;  // of each segment, on each thread
+// On each thread. With more than 8 segments, a part gets fewer rows.
+constexpr size_t kJoinFloats = 8 * kJoinRows * kPanelGroup * kLanes;
 constexpr size_t kSharedPartials = 1 << 18;
 constexpr size_t kMostJoins = 1 << 10;
 
@@ -58,7 +59,8 @@ Products::Products(Scratch& scratch, int max_products, int max_segments, int max
   float_inputs_ = scratch.per_thread<const float*>(kMostTaskRows);
   quantized_inputs_ = scratch.per_thread<const QuantizedBlock*>(kMostTaskRows);
   outputs_ = scratch.per_thread<float*>(kMostTaskRows);
-  thread_partials_ = scratch.per_thread<float>(kJoinFloats * max_segments);
+  thread_partials_ =
+      scratch.per_thread<float>(std::max<size_t>(kJoinFloats, max_segments * kPanelGroup * kLanes));
   shared_partials_ = scratch.arena().take<float>(kSharedPartials);
 }
 
@@ -200,11 +202,15 @@ void Products::multiply(const Kernels& kernels, const Product& product, int segm
 void Products::multiply_and_join(const Kernels& kernels, const Product& product, const Piece& piece,
                                  int thread) const {
   const int segments = product.weights->segments();
-  const int panel_step = kJoinRows / std::min(kJoinRows, piece.rows) * kPanelGroup;
+  // Vectors for each segment.
+  const int room = static_cast<int>(thread_partials_.stride) / (segments * kLanes);
+  const int row_step =
+      std::min({kJoinRows, piece.rows, room / std::min(piece.panels, kPanelGroup)});
+  const int panel_step = std::max(kPanelGroup, room / row_step / kPanelGroup * kPanelGroup);
   for (int panel = 0; panel < piece.panels; panel += panel_step) {
-    for (int row = 0; row < piece.rows; row += kJoinRows) {
+    for (int row = 0; row < piece.rows; row += row_step) {
       const Piece part = {piece.first_panel + panel, std::min(panel_step, piece.panels - panel),
-                          piece.first_row + row, std::min(kJoinRows, piece.rows - row)};
+                          piece.first_row + row, std::min(row_step, piece.rows - row)};
       const int cols = part.panels * kLanes;
       const Rows<float> partials = {thread_partials_[thread], static_cast<size_t>(cols)};
       for (int segment = 0; segment < segments; ++segment) {

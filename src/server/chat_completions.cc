@@ -48,7 +48,8 @@ class ChatWriter final : public ChoicesWriter {
     const bool called = !reply.tool_calls.empty();
     JsonText message =
         json_object({{"role", "assistant"},
-                     {"content", called ? string_or_null(reply.content) : reply.content}});
+                     {"content", called ? string_or_null(reply.content) : reply.content},
+                     {"refusal", nullptr}});
     if (thinking_) message.add("reasoning_content", reply.reasoning);
     if (called) {
       JsonText calls = json_array();
@@ -102,7 +103,7 @@ class ChatWriter final : public ChoicesWriter {
     for (const Token& token : output.tokens) {
       (token.reasoning ? reasoning : content).push(describe_score(token, engine()));
     }
-    JsonText logprobs = json_object({{"content", content}});
+    JsonText logprobs = json_object({{"content", content}, {"refusal", nullptr}});
     if (thinking_) logprobs.add("reasoning_content", reasoning);
     return logprobs;
   }

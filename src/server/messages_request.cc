@@ -18,13 +18,18 @@ std::string type_of(const JsonField& block) {
   return block.is_string() ? "text" : block["type"].string();
 }
 
-std::string joined_text(const JsonField& content, bool is_new_input = false);
-
 // A document or a search result, after the fields that say what it is.
-std::string cited_text(const JsonField& block, std::string_view note_key, std::string_view body) {
+std::string cited_text(const JsonField& block, std::string_view note_key, const JsonField& body,
+                       bool is_new_input) {
   std::string text = block["title"].string_or("");
   append_paragraph(block[note_key].string_or(""), text);
-  append_paragraph(body, text);
+  for (const JsonField& part : blocks_of(body)) {
+    if (type_of(part) != "text") {
+      append_paragraph(unreadable_part(part, is_new_input), text);
+    } else {
+      append_paragraph((part.is_string() ? part : part["text"]).string(), text);
+    }
+  }
   return text;
 }
 
@@ -32,27 +37,28 @@ std::string text_of(const JsonField& block, bool is_new_input) {
   if (block.is_string()) return block.string();
   const std::string type = type_of(block);
   if (type == "text") return block["text"].string();
-  if (type == "search_result") {
-    return cited_text(block, "source", joined_text(block["content"], is_new_input));
-  }
+  if (type == "search_result") return cited_text(block, "source", block["content"], is_new_input);
   if (type == "document") {
     const JsonField source = block["source"];
-    if (source["type"].string() == "text")
-      return cited_text(block, "context", source["data"].string());
-    if (source["type"].string() == "content") {
-      return cited_text(block, "context", joined_text(source["content"], is_new_input));
-    }
+    const std::string kind = source["type"].string();
+    if (kind == "text" || kind == "content")
+      return cited_text(block, "context", source[kind == "text" ? "data" : "content"],
+                        is_new_input);
   }
   return unreadable_part(block, is_new_input);
 }
 
-std::string joined_text(const JsonField& content, bool is_new_input) {
+std::string joined_text(const JsonField& content) {
   std::string text;
   if (!content.present()) return text;
-  for (const JsonField& block : blocks_of(content)) {
-    append_paragraph(text_of(block, is_new_input), text);
-  }
+  for (const JsonField& block : blocks_of(content)) append_paragraph(text_of(block, false), text);
   return text;
+}
+
+// The chat format has no mark for a failure, and one that says nothing would pass for a success.
+std::string result_text(const JsonField& block) {
+  const std::string text = joined_text(block["content"]);
+  return text.empty() && block["is_error"].boolean_or(false) ? "Error" : text;
 }
 
 void read_user_blocks(const JsonField& content, bool is_last, Conversation& conversation) {
@@ -64,7 +70,7 @@ void read_user_blocks(const JsonField& content, bool is_last, Conversation& conv
   for (const JsonField& block : blocks) {
     if (is_result(block)) {
       conversation.messages.push_back({.role = Role::kTool,
-                                       .content = joined_text(block["content"]),
+                                       .content = result_text(block),
                                        .tool_call_id = block["tool_use_id"].string_or("")});
     } else {
       conversation.messages.push_back({Role::kUser, text_of(block, is_new_input)});

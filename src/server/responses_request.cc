@@ -95,10 +95,13 @@ class ResponsesReader {
 
  private:
   // Skips the kinds that only a hosted service can run, such as `web_search`.
-  void read_tools(const JsonField& list, const std::string& name_space) {
+  void read_tools(const JsonField& list, const std::string& name_space, bool nested = false) {
     for (const JsonField& item : list.items()) {
       const std::string type = item["type"].string_or("function");
-      if (type == "namespace") read_tools(item["tools"], read_namespace(item));
+      if (type == "namespace") {
+        if (nested) item.refuse("is a namespace within another; put it at the top");
+        read_tools(item["tools"], read_namespace(item), true);
+      }
       if (type != "function" && type != "custom") continue;
       Tool tool = read_tool(item, "parameters");
       if (type == "custom") make_custom(item["format"], tool);

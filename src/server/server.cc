@@ -13,6 +13,8 @@
 namespace lockstep {
 namespace {
 
+constexpr int kSecondsAfterFault = 3;
+
 std::atomic<bool> serving = false;
 sem_t stop_requested;
 
@@ -28,11 +30,22 @@ void handle_signals() {
   action.sa_flags = SA_RESTART | SA_RESETHAND;  // The same signal again ends the process at once.
   sigaction(SIGTERM, &action, nullptr);
   sigaction(SIGINT, &action, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);  // The reader of the log may go away.
 }
 
-void wait_for_stop_signal() {
-  while (sem_wait(&stop_requested) != 0) {
+// Returns whether one came within a second.
+bool wait_for_stop_signal() {
+  timespec until{};
+  clock_gettime(CLOCK_REALTIME, &until);
+  ++until.tv_sec;
+  return sem_timedwait(&stop_requested, &until) == 0;
+}
+
+// A stopped engine cannot recover. Clients get a moment to learn why; then the process ends, so
+// that a supervisor can start another.
+void serve_until_stopped(const Engine& engine) {
+  for (int seconds_stopped = 0; !wait_for_stop_signal();) {
+    const std::string fault = engine.fault();
+    if (!fault.empty() && ++seconds_stopped > kSecondsAfterFault) throw Error(fault);
   }
 }
 
@@ -59,7 +72,7 @@ void run_server(const ServerOptions& options,
   serving = true;
   service.start(*engine);
   log_info("Ready. The chat page is at {}", url);
-  wait_for_stop_signal();
+  serve_until_stopped(*engine);
   log_info("Stopping. Running requests have {} s to finish.", options.shutdown_timeout);
 }
 

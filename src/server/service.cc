@@ -179,16 +179,12 @@ void Service::query(Call& call) {
 
 template <Job (*read_job)(const JsonField&, const ServedModel&)>
 void Service::generate(Call& call) {
-  const ServedModel& served = model();
-  Job job;
-  bodies_.with_body(call.exchange, [&](const JsonField& body) {
-    body["model"].string_or("");  // Any name means the one model.
-    job = read_job(body, served);
-  });
-  run(std::move(job), call);
+  run(read_job, call);
 }
 
-void Service::run(Job job, Call& call) {
+void Service::run(Job (*read_job)(const JsonField&, const ServedModel&), Call& call) {
+  const ServedModel& served = model();
+  Job job;
   std::optional<Generation> generation;
   const auto record_outcome = [&] {
     if (!generation) return;
@@ -197,7 +193,12 @@ void Service::run(Job job, Call& call) {
     call.record.finish = generation->finish();
   };
   try {
-    generation.emplace(model().engine, std::move(job.requests));
+    bodies_.with_body(call.exchange, [&](const JsonField& body) {
+      body["model"].string_or("");  // Any name means the one model.
+      job = read_job(body, served);
+      // This tokenizes, which takes more memory than the body does.
+      generation.emplace(served.engine, std::move(job.requests));
+    });
     const auto relay = job.stream ? relay_stream : relay_whole;
     relay(*generation, *job.writer, call.exchange, options_.keep_alive_interval);
   } catch (const std::exception& exception) {

@@ -43,7 +43,7 @@ class Service {
   void query(Call& call);
   template <Job (*read_job)(const JsonField&, const ServedModel&)>
   void generate(Call& call);
-  void run(Job job, Call& call);
+  void run(Job (*read_job)(const JsonField&, const ServedModel&), Call& call);
 
   const ServerOptions& options_;
   const AccessPolicy access_;

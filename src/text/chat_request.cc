@@ -48,7 +48,9 @@ std::string read_content(const JsonField& content, bool is_new_input) {
 std::vector<Tool> read_tools(const JsonField& list) {
   std::vector<Tool> tools;
   for (const JsonField& item : list.items()) {
-    if (item["type"].string_or("function") != "function") continue;
+    const std::string type = item["type"].string_or("function");
+    if (type == "custom") item.refuse("is a custom tool; make it a function, or use /v1/responses");
+    if (type != "function") continue;
     tools.push_back(read_tool(item["function"], "parameters"));
   }
   return tools;

@@ -25,11 +25,12 @@ std::string describe(const Tool& tool) {
 // Writes one conversation.
 class Renderer {
  public:
-  Renderer(const Tokenizer& tokenizer, const PromptTexts& texts, const Conversation& conversation)
+  Renderer(const Tokenizer& tokenizer, const PromptTexts& texts, const Conversation& conversation,
+           size_t most_tokens)
       : texts_(texts),
         conversation_(conversation),
         turns_(arrange_turns(conversation)),
-        out_(tokenizer) {}
+        out_(tokenizer, most_tokens) {}
 
   Prompt render() {
     out_.control(kBosToken);
@@ -189,12 +190,12 @@ std::vector<int32_t> PromptFormat::render(const Conversation& conversation) cons
   return render_prompt(conversation).tokens;
 }
 
-Prompt PromptFormat::render_prompt(const Conversation& conversation) const {
+Prompt PromptFormat::render_prompt(const Conversation& conversation, size_t most_tokens) const {
   // Only V4.1's tokenizer has this token.
   if (tokenizer_.find("<｜System｜>")) {
     fail("the chat format of DeepSeek V4.1 is not supported yet; use a V4 model or a raw prompt");
   }
-  return Renderer(tokenizer_, *texts_, conversation).render();
+  return Renderer(tokenizer_, *texts_, conversation, most_tokens).render();
 }
 
 }  // namespace lockstep

@@ -27,8 +27,8 @@ class PromptFormat {
   PromptFormat(Tokenizer tokenizer, const std::filesystem::path& model_folder);
 
   std::vector<int32_t> render(const Conversation& conversation) const;
-  // The same tokens, and what a ReplyParser needs to know about them.
-  Prompt render_prompt(const Conversation& conversation) const;
+  // The same tokens, and what a ReplyParser needs to know about them. May throw TooManyTokens.
+  Prompt render_prompt(const Conversation& conversation, size_t most_tokens = SIZE_MAX) const;
 
  private:
   Tokenizer tokenizer_;

@@ -5,6 +5,9 @@
 namespace lockstep {
 
 PromptWriter& PromptWriter::text(std::string_view plain) {
+  const size_t fewest =
+      tokens_.size() + (stretch_.size() + plain.size()) / tokenizer_.longest_token_bytes();
+  if (fewest > most_tokens_) throw TooManyTokens{fewest};
   stretch_ += plain;
   return *this;
 }

@@ -9,11 +9,18 @@
 
 namespace lockstep {
 
+// Thrown when a prompt is given up, because it has at least so many tokens.
+struct TooManyTokens {
+  size_t fewest;
+};
+
 // Collects a prompt's tokens. Each whole stretch between two control tokens is encoded at once,
 // as plain text, so nothing that was written as text can become a control token.
 class PromptWriter {
  public:
-  explicit PromptWriter(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
+  // Does no more work once it is sure that there will be more than `most_tokens`.
+  PromptWriter(const Tokenizer& tokenizer, size_t most_tokens)
+      : tokenizer_(tokenizer), most_tokens_(most_tokens) {}
 
   PromptWriter& text(std::string_view plain);
   // Throws if the tokenizer lacks the token.
@@ -27,6 +34,7 @@ class PromptWriter {
   void end_stretch();
 
   const Tokenizer& tokenizer_;
+  const size_t most_tokens_;
   std::string stretch_;
   std::vector<int32_t> tokens_;
 };

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/file.h"
 #include "text/utf8.h"
 
 namespace lockstep {
@@ -155,7 +156,7 @@ void read_assignment(std::span<const Lexeme> statement, PythonConstants& constan
 }  // namespace
 
 PythonConstants read_python_constants(std::string_view source) {
-  if (source.starts_with("\xEF\xBB\xBF")) source.remove_prefix(3);
+  source = without_byte_order_mark(source);
   // Python reads CRLF as a line feed, inside strings too.
   std::string text(source);
   std::erase(text, '\r');

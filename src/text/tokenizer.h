@@ -29,12 +29,14 @@ class Tokenizer {
   std::string decode(std::span<const int32_t> tokens) const;
 
   std::optional<int32_t> find(std::string_view added_token) const;
+  size_t longest_token_bytes() const { return longest_token_bytes_; }
   bool is_added(int32_t token) const;
   // One more than the highest id.
   int size() const;
 
  private:
   std::shared_ptr<const TokenizerFile> file_;
+  size_t longest_token_bytes_ = 1;
 };
 
 }  // namespace lockstep

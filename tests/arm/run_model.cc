@@ -1,7 +1,7 @@
 // What `lockstep logits` and `lockstep generate` compute, without the libraries of the program.
 //   run_model MODEL PRECISION ISA ROWS logits TOKENS OUTPUT   in steps of ROWS
 //   run_model MODEL PRECISION ISA ROWS reply                  after BOS alone, with drafts
-// It fails unless the CPU's fastest instruction set is ISA.
+// It fails unless the CPU's fastest instruction set is ISA: portable, neon or neon-i8mm.
 
 #include <nlohmann/json.hpp>
 
@@ -9,6 +9,11 @@
 #include "engine/core.h"
 
 namespace lockstep {
+
+namespace neon {
+extern const Kernels kKernels;
+}
+
 namespace {
 
 Precision precision_named(std::string_view name) {
@@ -19,13 +24,6 @@ Precision precision_named(std::string_view name) {
   fail("there is no precision \"{}\".", name);
 }
 
-void finish(LoadedModel& model, const std::shared_ptr<RecordedSequence>& sequence) {
-  Core core(model, Arrangement::planned(model));
-  core.add(sequence);
-  core.run_until_idle();
-  if (sequence->finish == Finish::kError) fail("{}", sequence->detail);
-}
-
 void write_logits(LoadedModel& model, const std::string& tokens_file, const std::string& path) {
   const std::vector<int32_t> tokens = nlohmann::json::parse(read_file(tokens_file));
   Tensor wanted;
@@ -33,12 +31,10 @@ void write_logits(LoadedModel& model, const std::string& tokens_file, const std:
   wanted.type = DType::kF32;
   wanted.shape = {std::ssize(tokens), model.config().vocab_size};
   const Tensor output = create_safetensors(path, {wanted})[0];
-  const auto sequence = std::make_shared<RecordedSequence>(tokens, Sampling{.max_tokens = 0},
-                                                           model.config().eos_token, tokens.size());
-  sequence->send_logits_to([&](int position, std::span<const float> logits) {
+  Core core(model, Arrangement::planned(model));
+  core.compute_logits(tokens, [&](int position, std::span<const float> logits) {
     output.file->write(output.offset + position * logits.size_bytes(), std::as_bytes(logits));
   });
-  finish(model, sequence);
 }
 
 // .ci/check-arm gives `generate` the same settings.
@@ -55,7 +51,9 @@ void print_reply(LoadedModel& model) {
   const auto sequence =
       std::make_shared<RecordedSequence>(std::vector{model.config().bos_token}, sampling,
                                          model.config().eos_token, model.plan.sizing.max_model_len);
-  finish(model, sequence);
+  Core core(model, Arrangement::planned(model));
+  core.add(sequence);
+  core.run_until_idle();
   nlohmann::json ids;
   nlohmann::json logprobs;
   for (const Token& token : sequence->reply) {
@@ -77,9 +75,9 @@ void run(const std::vector<std::string>& arguments) {
                                    .num_speculative_tokens = reply ? 2 : 0,
                                    .enable_prefix_caching = false,
                                    .memory = uint64_t{1} << 30});
-  if (name_of(model.kernels.isa) != arguments[2]) {
-    fail("this CPU got the {} kernels, not {}.", name_of(model.kernels.isa), arguments[2]);
-  }
+  std::string isa(name_of(model.kernels.isa));
+  if (model.kernels.isa == Isa::kNeon && &model.kernels != &neon::kKernels) isa += "-i8mm";
+  if (isa != arguments[2]) fail("this CPU got the {} kernels, not {}.", isa, arguments[2]);
   model.load();
   if (reply) return print_reply(model);
   write_logits(model, arguments[5], arguments[6]);

@@ -25,6 +25,8 @@ TEST(Sizes, RefusesWhatIsNotASize) {
 }
 
 TEST(Sizes, PrintsTheLargestUnitThatFits) {
+  EXPECT_EQ(format_least_size(32 * kMiB + 1), "32.1 MiB");
+  EXPECT_EQ(format_least_size(3 * kGiB), "3.00 GiB");
   EXPECT_EQ(format_size(0), "0 B");
   EXPECT_EQ(format_size(1023), "1023 B");
   EXPECT_EQ(format_size(1536), "1.5 KiB");

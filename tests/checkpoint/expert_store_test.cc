@@ -124,6 +124,20 @@ TEST(ExpertStore, AShardThatShrinksGivesAnErrorAndNoHalfReadExpert) {
   }
 }
 
+TEST(ExpertStore, AReadAheadThatFailedIsTriedAgain) {
+  const TinyFolder folder;
+  const LoadedExperts resident(folder.path(), kAllExperts);
+  LoadedExperts experts(folder.path(), 3);
+  const fs::path shard = folder.shard_of_layer_0();
+  const auto modified = fs::last_write_time(shard);
+  fs::last_write_time(shard, modified - std::chrono::hours(1));
+  experts.store.expect(std::array{9}, kernels_for(Isa::kAuto));
+  while (!experts.store.has_arrived(9)) std::this_thread::yield();
+  fs::last_write_time(shard, modified);
+  EXPECT_EQ(experts.fetch({9}), 1);
+  EXPECT_TRUE(experts.packed(9) == resident.packed(9));
+}
+
 // Overwrites the end of one of expert 3's tensors.
 void expect_refused_by_name(bool fp8, const std::string& suffix, const std::string& nan) {
   const TinyFolder folder(synth_preset("tiny"), {.fp8_experts = fp8});

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from test_cli import LOCKSTEP, ONE_THREAD, ROOT, refusal, run, tiny  # noqa: F401
+from test_cli import LOCKSTEP, ONE_THREAD, ROOT, refusal, run
 
 DEMO = ROOT / "models" / "demo"
 DECODE = ["--prompt-tokens", 0, "--decode-tokens", 4, "--runs", 1, "--num-speculative-tokens", 0]
@@ -17,9 +17,9 @@ def results(model, *flags):
     return json.loads(run("bench", model, "--json", *flags).stdout)["results"]
 
 
-def test_bench_reports_shares_of_the_measured_limits(tiny):
+def test_bench_reports_shares_of_the_measured_limits():
     flags = ["--prompt-tokens", 32, "--decode-tokens", 4, "--concurrency", 2, "--runs", 1]
-    report = json.loads(run("bench", tiny, "--json", *ONE_THREAD, *flags, "--turns", 140).stdout)
+    report = json.loads(run("bench", DEMO, "--json", *ONE_THREAD, *flags, "--turns", 140).stdout)
     prefill, decode = report["results"]
     assert (prefill["test"], decode["test"], decode["concurrency"]) == ("prefill", "decode", 2)
     assert prefill["int8_share"] == pytest.approx(
@@ -31,11 +31,11 @@ def test_bench_reports_shares_of_the_measured_limits(tiny):
     assert decode["tokens_per_second"] > 0 and report["turns"]["tokens"] == 140
 
 
-def test_bench_compares_drafts_with_none_only_when_they_are_on(tiny):
+def test_bench_compares_drafts_with_none_only_when_they_are_on():
     flags = ["--json", *ONE_THREAD, "--prompt-tokens", 0, "--decode-tokens", 20, "--runs", 1]
-    drafting = json.loads(run("bench", tiny, *flags, "--num-speculative-tokens", 2).stdout)
+    drafting = json.loads(run("bench", DEMO, *flags, "--num-speculative-tokens", 2).stdout)
     assert drafting["draft_gain"] > 0 and drafting["results"][0]["rejected_drafts"] > 0
-    assert "draft_gain" not in json.loads(run("bench", tiny, *flags).stdout)
+    assert "draft_gain" not in json.loads(run("bench", DEMO, *flags).stdout)
 
 
 def test_the_profile_accounts_for_every_byte_and_the_indexer_grows_with_depth():
@@ -43,7 +43,9 @@ def test_the_profile_accounts_for_every_byte_and_the_indexer_grows_with_depth():
     rows = results(DEMO, *DECODE, *flags)
     for row in rows:
         operations = row["profile"]["operations"]
-        weights = sum(v["bytes"] for k, v in operations.items() if k not in ("attention", "indexer"))
+        weights = sum(
+            v["bytes"] for k, v in operations.items() if k not in ("attention", "indexer")
+        )
         assert weights == pytest.approx(row["weight_bytes_per_second"] / row["tokens_per_second"])
     none, some, more = (row["profile"]["operations"]["indexer"]["bytes"] for row in rows)
     assert (none, more) == (0, pytest.approx(4 * some, rel=0.1)) and some > 0
@@ -62,14 +64,18 @@ def test_a_rehearsal_cuts_the_work_for_more_threads():
 
 def test_verification_steps_count_all_their_rows():
     decode, verify = results(DEMO, *DECODE, *ONE_THREAD, "--verify-rows", 6)
-    per_token = [row["multiply_adds_per_second"] / row["tokens_per_second"] for row in (decode, verify)]
+    per_token = [
+        row["multiply_adds_per_second"] / row["tokens_per_second"] for row in (decode, verify)
+    ]
     assert verify["test"] == "verify" and per_token[1] == pytest.approx(per_token[0], rel=0.05)
 
 
 def test_experts_from_disk_are_held_against_the_disk():
     small = [*ONE_THREAD, "--max-model-len", 128, "--max-num-batched-tokens", 1]
     small += ["--max-num-seqs", 1, "--num-speculative-tokens", 0]
-    least = re.search(r"needs at least ([^,]+),", refusal("bench", DEMO, *small, "--memory", "1MiB"))
+    least = re.search(
+        r"needs at least ([^,]+),", refusal("bench", DEMO, *small, "--memory", "1MiB")
+    )
     (row,) = results(DEMO, *DECODE[:6], *small, "--memory", least[1])
     assert row["disk_bytes_per_token"] > 0
     assert row["disk_share"] == pytest.approx(row["disk_bytes_per_second"] / row["disk_bandwidth"])
@@ -101,6 +107,9 @@ def test_the_comparison_reads_both_forms_of_a_peers_output():
     text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     found = re.findall(r"^  (\w+) +([\d.]+) .*\)(?:  ratio ([\d.]+))?$", text, re.MULTILINE)
     assert [row[:2] for row in found[1:3] + found[4:6]] == [
-        ("one", "11.50"), ("two", "7.00"), ("one", "2.50"), ("two", "3.50"),
+        ("one", "11.50"),
+        ("two", "7.00"),
+        ("one", "2.50"),
+        ("two", "3.50"),
     ]
     assert float(found[1][2]) == pytest.approx(float(found[0][1]) / 11.5, abs=0.01)

@@ -26,7 +26,9 @@ def test_every_command_and_flag_of_the_help_is_offered():
     commands = set(re.findall(r"^  (\w+)", listing, re.MULTILINE))
     assert complete("") == commands > {"serve", "perplexity"}
     for command in commands:
-        names = re.findall(r"^ {2,10}(-\S+(?: --\S+)*)", run(command, "--help").stdout, re.MULTILINE)
+        names = re.findall(
+            r"^ {2,10}(-\S+(?: --\S+)*)", run(command, "--help").stdout, re.MULTILINE
+        )
         assert complete(command, "--") == set(re.findall(r"--[\w-]+", " ".join(names)))
 
 

@@ -6,6 +6,7 @@ import resource
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from serving import BINARY, COMPLETIONS, DEMO, PAGE, PATIENCE, Server, request_for, wait_until
@@ -100,6 +101,7 @@ def test_a_shard_that_is_written_to_stops_the_engine(from_disk, fault):
     assert f"{shard} {fault} while in use" in body["error"]["message"]
     status, health = running.ask("/health")
     assert (status, health["error"]["message"]) == (503, body["error"]["message"])
+    assert running.process.wait(PATIENCE) == 1
 
 
 def test_a_shard_that_is_replaced_or_removed_is_still_read(server, from_disk):
@@ -136,6 +138,17 @@ def test_an_output_that_does_not_fit_leaves_no_file(tmp_path):
     done = run(*logits_command(tmp_path), limits={resource.RLIMIT_FSIZE: 4096})
     assert (done.returncode, "ulimit -f" in done.stderr) == (1, True)
     assert os.listdir(tmp_path) == ["tokens"]
+
+
+def test_a_server_at_its_memory_cap_refuses_a_large_request_and_goes_on(server):
+    with Server() as capped:
+        assert scored(capped)[0] == scored(server)[0]
+        status = Path(f"/proc/{capped.process.pid}/status").read_text()
+        cap = 1024 * int(re.search(r"VmSize:\s*(\d+)", status)[1]) + 24 * MIB
+        resource.prlimit(capped.process.pid, resource.RLIMIT_AS, (cap, cap))
+        status, body = capped.ask("/tokenize", {"prompt": "a" * 20 * MIB})
+        assert (status, body["error"]["code"]) == (503, "out_of_memory")
+        assert scored(capped, 1)[0] == scored(server, 1)[0]
 
 
 # Standard streams

@@ -97,7 +97,10 @@ def test_the_comparison_of_two_precisions(tmp_path):
 
 def test_no_engine_flag_changes_a_digit(tmp_path):
     usual = report(TEXT, tmp_path, "--compare", "f32")
-    for flags in (["--tp", 2], ["--threads", 2, "--max-num-batched-tokens", 7, "--isa", "portable"]):
+    for flags in (
+        ["--tp", 2],
+        ["--threads", 2, "--max-num-batched-tokens", 7, "--isa", "portable"],
+    ):
         assert report(TEXT, tmp_path, "--compare", "f32", *flags) == usual
 
 
@@ -107,7 +110,9 @@ def test_a_long_text_gets_the_tokens_that_it_would_whole(tmp_path):
     ids = ids_of(text)
     got = report(text, tmp_path)
     assert (got["tokens"], got["bytes"]) == (len(ids), len(text.encode()))
-    assert got["bytes"] > 20_000 and got["loss"] == close(loss_of(logprobs(ids, 2048, tmp_path), ids))
+    assert got["bytes"] > 20_000 and got["loss"] == close(
+        loss_of(logprobs(ids, 2048, tmp_path), ids)
+    )
 
 
 def test_an_endless_pipe_without_spaces_is_read_only_as_far_as_needed(tmp_path):

@@ -118,6 +118,16 @@ def test_blocks_that_hold_only_text_are_read(server):
         assert scores([block | {"title": "Notes"}]) == scores("Notes\n\nOld\n\nOne.\n\nTwo.")
 
 
+def test_a_silent_failure_of_a_tool_is_not_a_success(server):
+    def tokens(**result):
+        call = {"type": "tool_use", "id": "1", "name": "f", "input": {}}
+        result = {"type": "tool_result", "tool_use_id": "1"} | result
+        messages = [user("Hi"), {"role": "assistant", "content": [call]}, user([result])]
+        return server.post(MESSAGES + "/count_tokens", {"messages": messages})["input_tokens"]
+
+    assert tokens(is_error=True) == tokens(content="Error") > tokens()
+
+
 def test_count_tokens_is_the_input_cached_or_not(client, server):
     request = {"messages": SUM, "system": "Count these words. " * 40}
     count = client.messages.count_tokens(model="any", **request).input_tokens

@@ -69,7 +69,11 @@ def test_chat_thinks_by_default(client, server):
 )
 def test_chat_without_thinking(client, switch):
     reply = client.chat.completions.create(messages=SUM, extra_body=switch, **GREEDY)
-    assert reply.choices[0].message.to_dict() == {"role": "assistant", "content": "7 + 8 = 15."}
+    assert reply.choices[0].message.to_dict() == {
+        "role": "assistant",
+        "content": "7 + 8 = 15.",
+        "refusal": None,
+    }
 
 
 def test_chat_stream_ends_with_a_usage_chunk(client):

@@ -474,3 +474,26 @@ def test_only_a_text_that_cannot_fit_is_refused_by_its_size():
 
         old = {"role": "assistant", "content": "Hi", "reasoning_content": "word " * 100_000}
         server.post(CHAT, request_for(CHAT, limit=1, messages=[user("Hi"), old, user("Hi")]))
+
+
+@pytest.mark.parametrize("place", ["description", "arguments", "reasoning"])
+def test_a_hopeless_prompt_is_given_up_wherever_its_text_is(place):
+    text = {place: "word " * 400_000}
+    tool = chat_tool(WEATHER | {"description": text.get("description", "")})
+    call = {"id": "1", "function": {"name": "f", "arguments": text.get("arguments", "{}")}}
+    answer = {"role": "assistant", "reasoning_content": text.get("reasoning"), "tool_calls": [call]}
+    messages = [user("Hi"), answer, {"role": "tool", "tool_call_id": "1", "content": "ok"}]
+    with Server("--max-model-len", PAGE) as server:
+        status, body = server.ask(CHAT, {"messages": messages, "tools": [tool]})
+    assert (status, body["error"]["code"]) == (400, "context_length_exceeded")
+    assert " or more" in body["error"]["message"]
+
+
+def test_tools_that_could_never_be_called_are_refused(server):
+    custom = {"type": "custom", "custom": {"name": "shell"}}
+    status, body = server.ask(CHAT, request_for(CHAT, tools=[custom]))
+    assert (status, body["error"]["param"]) == (400, "tools[0]")
+    inner = {"type": "namespace", "name": "b", "tools": []}
+    outer = {"type": "namespace", "name": "a", "tools": [inner]}
+    status, body = server.ask(RESPONSES, request_for(RESPONSES, tools=[outer]))
+    assert (status, body["error"]["param"]) == (400, "tools[0].tools[0]")

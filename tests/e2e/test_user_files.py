@@ -27,7 +27,7 @@ def run(*words, status=0, environment=None, text=""):
 
 
 def result_of(model, scratch, *flags, environment=None):
-    """Depends on every file: a prompt's tokens, their logits, and a reply at the default sampling."""
+    """Depends on every file: a prompt's tokens, their logits, and a sampled reply."""
     request = {"messages": [user("Héllo, 7 + 8?")], "tools": [chat_tool(WEATHER)]}
     answer = run("tokenize", model, text=json.dumps(request), environment=environment).stdout
     tokens, logits = scratch / "the tokens.json", scratch / "the logits"
@@ -51,7 +51,7 @@ def copy(tmp_path):
 
 @pytest.fixture
 def snapshot(tmp_path):
-    """As `hf download` leaves it: links to the repository's blobs, which may link to shared ones."""
+    """As `hf download` leaves it: links to blobs, which may link to shared ones."""
     hub = tmp_path / "hf home" / "hub"
     repository = hub / ("models--" + REPOSITORY.replace("/", "--"))
     folder = repository / "snapshots" / ("c0ffee" * 7)[:40]
@@ -85,7 +85,9 @@ def test_an_unfinished_download_says_how_to_finish_it(snapshot, name):
 @pytest.mark.parametrize("name", ["generation_config.json", "prompt_strings.json"])
 def test_a_dangling_link_is_not_taken_for_an_absent_file(snapshot, name):
     (snapshot / name).resolve().unlink()
-    done = run("generate", snapshot, "--prompt", "Hi", "--thinking", "--reasoning-effort", "max", status=1)
+    done = run(
+        "generate", snapshot, "--prompt", "Hi", "--thinking", "--reasoning-effort", "max", status=1
+    )
     assert name in done.stderr
     assert "dangling link" in done.stderr
 
@@ -99,6 +101,10 @@ def test_a_read_only_folder_with_one_shard_and_no_index(clean, copy, tmp_path):
     before = {path: path.stat().st_ctime_ns for path in (*copy.iterdir(), copy)}
     assert result_of(copy, tmp_path, "--cache-dir", tmp_path / "a cache") == clean
     assert {path: path.stat().st_ctime_ns for path in before} == before
+
+
+def test_paths_with_spaces_reach_every_rank(clean, copy, tmp_path):
+    assert result_of(copy, tmp_path, "--tp", 2) == clean
 
 
 def test_json_as_a_windows_editor_saves_it(clean, copy, tmp_path):
@@ -125,7 +131,11 @@ def test_merges_in_either_form(clean, copy, tmp_path, spell):
 
 def test_files_that_transformers_has_saved_again(clean, copy, tmp_path):
     transformers = pytest.importorskip("transformers")
-    for kind in (transformers.AutoTokenizer, transformers.AutoConfig, transformers.GenerationConfig):
+    for kind in (
+        transformers.AutoTokenizer,
+        transformers.AutoConfig,
+        transformers.GenerationConfig,
+    ):
         kind.from_pretrained(DEMO).save_pretrained(copy)
     assert (copy / "config.json").read_bytes() != (DEMO / "config.json").read_bytes()
     assert result_of(copy, tmp_path) == clean

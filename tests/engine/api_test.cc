@@ -1,5 +1,8 @@
 // The public interface, as a program uses it.
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <future>
 #include <thread>
 
@@ -289,6 +292,47 @@ TEST_F(Api, AReplyEndsWithTheContext) {
     EXPECT_EQ(got.finish, Finish::kLength);
     EXPECT_EQ(got.tokens.size(), context - length);
   }
+}
+
+// Every handle that the process has on a file is made one that cannot be read, for a while.
+class UnreadableFile {
+ public:
+  explicit UnreadableFile(const std::filesystem::path& path) {
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+      std::error_code gone;
+      if (std::filesystem::equivalent(entry.path(), path, gone))
+        saved_[std::stoi(entry.path().filename())] = -1;
+    }
+    const int for_writing = ::open(path.c_str(), O_WRONLY);
+    for (auto& [number, copy] : saved_) {
+      copy = ::dup(number);
+      ::dup2(for_writing, number);
+    }
+    ::close(for_writing);
+  }
+  ~UnreadableFile() {
+    for (const auto& [number, copy] : saved_) {
+      ::dup2(copy, number);
+      ::close(copy);
+    }
+  }
+
+ private:
+  std::map<int, int> saved_;
+};
+
+TEST_F(Api, AShardThatFailsToReadFailsRequestsButNotTheEngine) {
+  const Output expected = answer(start(), request(40, 5));
+  options_ = with_experts_on_disk(files_.folder(), options_);
+  Engine& engine = start();
+  const std::filesystem::path shard = shard_of("layers.1.ffn.experts.0.w1.weight");
+  {
+    const UnreadableFile unreadable(shard);
+    const Output failed = answer(engine, request(40, 5));
+    EXPECT_EQ(failed.finish, Finish::kError);
+    EXPECT_CONTAINS(failed.detail, "cannot read " + shard.string());
+  }
+  EXPECT_EQ(answer(engine, request(40, 5)).tokens, expected.tokens);
 }
 
 TEST_F(Api, AShardThatShrinksStopsTheEngine) {

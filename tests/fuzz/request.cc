@@ -77,11 +77,11 @@ void answer_route(unsigned route, const JsonField& body) {
   constexpr Job (*kJobs[])(const JsonField&, const ServedModel&) = {
       chat_completions_job, completions_job, messages_job, responses_job};
   constexpr JsonText (*kQueries[])(const JsonField&, const ServedModel&) = {
-      answer_tokenize, answer_detokenize, answer_count_tokens};
+      answer_tokenize, answer_detokenize, answer_count_tokens, answer_input_tokens};
   if (route < 4) {
     check_job(kJobs[route](body, demo().served));
   } else {
-    REQUIRE(is_json(kQueries[(route - 4) % 3](body, demo().served)));
+    REQUIRE(is_json(kQueries[(route - 4) % 4](body, demo().served)));
   }
 }
 

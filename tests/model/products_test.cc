@@ -219,6 +219,12 @@ TEST(Products, ASequelGetsEachOutputOnceAndOnlyWhenItIsFinal) {
   }
 }
 
+TEST(Products, TakeMoreSegmentsThanAFullPartHasRoomFor) {
+  using enum WeightFormat;
+  expect_same_products(Precision::kInt8, {{kInt8, 100, 31 * 32, 32, 50}, {kF32, 4, 4096, 128, 50}},
+                       {1, 13, 49});
+}
+
 TEST(Products, TakeEveryTokenCountUpToAHundred) {
   std::vector<int> counts(100);
   for (int i = 0; i < 100; ++i) counts[i] = i + 1;
