@@ -13,8 +13,8 @@ namespace {
 
 // Not a power of two, or its streams would fight over the same cache sets and memory banks.
 constexpr size_t kPieceBytes = 2 * kMiB + 17 * kKiB;
-constexpr size_t kLeastPieces = kGiB / kPieceBytes;
-constexpr size_t kMostPieces = 4 * kLeastPieces;
+constexpr size_t kLeastPieces = 512 * kMiB / kPieceBytes;
+constexpr size_t kMostPieces = 4 * kGiB / kPieceBytes;
 
 }  // namespace
 

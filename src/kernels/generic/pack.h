@@ -76,12 +76,32 @@ void stage_row(const StoredPanel& source, int row, int first_col, uint32_t* word
   }
 }
 
+// Experts from disk are packed while a token waits, so their usual case skips the staging.
+inline void pack_whole_fp4_block(const StoredPanel& source, int col, std::byte* out) {
+  transpose(source.values + col / 2, source.row_stride, source.rows, out, kLineBytes);
+  std::byte* const scales = out + 16 * kLineBytes;
+  for (std::byte* line = out; line < scales; line += kLineBytes) {
+    prefetch(line, 2 * block_bytes(WeightFormat::kFp4));
+    store(line, interleave_nibbles(load_words(line)));
+  }
+  store(scales, splat_word(0));
+  for (int row = 0; row < source.rows; ++row) {
+    prefetch(source.values + row * source.row_stride + col / 2, 2 * kLineBytes);
+    std::memcpy(scales + row * kBlockGroups,
+                source.fp4_scales + row * source.fp4_scale_stride + col / kGroupCols, kBlockGroups);
+  }
+}
+
 template <WeightFormat kFormat>
 void pack_blocks(const StoredPanel& source, std::byte* out) {
   constexpr int kLines = block_lines(kFormat);
   constexpr int kValueLines = kLines / kLanes * kLanes;
   alignas(kLineBytes) uint32_t staged[kLanes][round_up(kLines, kLanes)];
   for (int col = 0; col < source.cols; col += kBlockCols, out += block_bytes(kFormat)) {
+    if (kFormat == WeightFormat::kFp4 && col + kBlockCols <= source.cols) {
+      pack_whole_fp4_block(source, col, out);
+      continue;
+    }
     for (int row = 0; row < source.rows; ++row) stage_row<kFormat>(source, row, col, staged[row]);
     for (int line = 0; line < kValueLines; line += kLanes) {
       transpose(&staged[0][line], sizeof staged[0], source.rows, out + line * kLineBytes,
