@@ -9,8 +9,9 @@
 namespace lockstep {
 namespace {
 
-// Together they keep an NVMe disk's queue full even while half of the threads are packing.
-constexpr int kReaderThreads = 16;
+// Enough to keep an NVMe disk busy. With more, the first experts arrive later, and less of their
+// arithmetic overlaps the other reads.
+constexpr int kReaderThreads = 6;
 constexpr uint64_t kReadBytes = 1 << 20;
 
 }  // namespace

@@ -179,7 +179,7 @@ def test_two_hosts_over_tcp_give_one_ranks_bits(logits):
 def test_the_projection_counts_what_the_engine_sends():
     steps = ["--prompt-tokens", "64", "--decode-tokens", "4", "--depth", "200", "--runs", "1"]
     report = run([LOCKSTEP, "bench", DEMO, "--threads", "1", "--tp", "2", *steps, "--json"]).stdout
-    tool = [sys.executable, ROOT / "tools" / "rank_projection.py", "--config", DEMO / "config.json"]
+    tool = [sys.executable, ROOT / "tools" / "projection.py", "--config", DEMO / "config.json"]
     for measured, rows in zip(json.loads(report)["results"], (64, 1), strict=True):
         counted = json.loads(run([*tool, "--tp", "2", "--rows", rows, "--depth", "200"]).stdout)
         assert measured["collectives_per_token"] * rows == counted["collectives"]

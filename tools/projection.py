@@ -1,10 +1,11 @@
-"""Projects Flash's and Pro's speed on several ranks, from counted bytes and assumed hardware.
+"""Projects Flash's and Pro's speed on large machines, from counted bytes and assumed hardware.
 
-    python3 tools/rank_projection.py
-    python3 tools/rank_projection.py --config MODEL/config.json --tp 2 --rows 512
+    python3 tools/projection.py
+    python3 tools/projection.py --config MODEL/config.json --tp 2 --rows 512
 
-The first prints the tables of docs/distributed.md. The second prints rank 0's counts for one step,
-which `lockstep bench --tp N --json` measures. All is in int8, with FP4 experts and no drafts.
+The first prints the projections of docs/performance.md and docs/distributed.md. The second prints
+rank 0's counts for one step, which `lockstep bench --tp N --json` measures. All is in int8, with
+FP4 experts and no drafts.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from pathlib import Path
 # The assumptions. A rank is one socket, and these are the rates that it sustains.
 READ_BYTES_PER_SECOND = 200e9
 MULTIPLY_ADDS_PER_SECOND = 4e12
-UNSHARED_SECONDS_PER_LAYER = 100e-6  # barriers, norms and routing, which ranks do not shorten
+UNSHARED_SECONDS_PER_LAYER = 180e-6  # serial work, barriers and attention; see performance.md
 DEPTH = 4096
 PREFILL_ROWS = 512
 
@@ -32,6 +33,27 @@ class Link:
 SOCKETS = Link("sockets", 3e-6, 1e-6, 10e9)
 ETHERNET = Link("hosts, 25 Gb Ethernet", 40e-6, 5e-6, 2.5e9)
 INFINIBAND = Link("hosts, InfiniBand", 5e-6, 1e-6, 10e9)
+
+
+@dataclass(frozen=True)
+class Server:
+    """One socket."""
+
+    name: str
+    cores: int
+    channels: int
+    megatransfers: int
+    multiply_adds_per_core: float
+
+
+AVX2, VNNI = 58e9, 116e9
+SUSTAINED_SHARE = 0.7  # of the memory's nominal rate
+SERVERS = [
+    Server("EPYC 7003", 64, 8, 3200, AVX2),
+    Server("Xeon Scalable, 4th generation", 48, 8, 4800, VNNI),
+    Server("EPYC 9004", 64, 12, 4800, VNNI),
+    Server("EPYC 9005", 128, 12, 6000, VNNI),
+]
 
 # The engine's formats and limits.
 INT8, FP4, BF16, F32 = 33 / 32, 17 / 32, 2, 4  # bytes for a weight
@@ -244,6 +266,21 @@ def print_table(head: list[str], rows: list[list[str]]) -> None:
     print("\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows]) + "\n")
 
 
+def print_servers() -> None:
+    flash = MODELS["Flash"]
+    unshared = overhead_seconds(flash, 1, 1, SOCKETS)
+    rows = []
+    for server in SERVERS:
+        bandwidth = SUSTAINED_SHARE * server.channels * server.megatransfers * 8e6
+        decode = 1 / (decode_bytes(flash, 1, DEPTH) / bandwidth + unshared)
+        prefill = server.cores * server.multiply_adds_per_core / prefill_multiply_adds(flash, DEPTH)
+        memory = f"{server.channels} x {server.megatransfers} MT/s"
+        figures = (server.cores, bandwidth / 1e9, decode, prefill)
+        rows.append([server.name, memory, *(f"{figure:.0f}" for figure in figures)])
+    speeds = ["Projected decode, tok/s", "Projected prefill, tok/s"]
+    print_table(["One socket", "Memory", "Cores", "Sustained GB/s", *speeds], rows)
+
+
 def print_counts() -> None:
     rows = []
     for name, shape in MODELS.items():
@@ -289,6 +326,7 @@ def main() -> None:
     parser.add_argument("--depth", type=int, default=0, help="tokens before the step (0)")
     arguments = parser.parse_args()
     if arguments.config is None:
+        print_servers()
         print_counts()
         print_speeds()
         return
