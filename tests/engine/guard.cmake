@@ -14,8 +14,7 @@ verify_test(SlowPassesOnTinyFlash lockstep ${shared} -DMODEL=oracle/tiny-flash $
 verify_test(SlowPassesOnTinyDspark lockstep ${shared} -DMODEL=oracle/tiny-dspark ${all_pass})
 verify_test(SlowPassesOnTheDemoModel lockstep -DMODEL=${demo} ${all_pass})
 
-# A changed file can stand in for one member of a library only if that member is a file of its own.
-if(LOCKSTEP_SANITIZE OR CMAKE_UNITY_BUILD)
+if(CMAKE_BUILD_TYPE STREQUAL Checked)
   return()
 endif()
 
@@ -40,6 +39,9 @@ file(WRITE ${wide_demo}/config.json "${config}")
 function(planted_fault name source sound faulty caught innocent)
   set(original ${PROJECT_SOURCE_DIR}/src/${source})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${original})
+  # The changed file can stand in for one member of the library only if that is a unit of its own.
+  cmake_path(GET original PARENT_PATH folder)
+  set_source_files_properties(${original} DIRECTORY ${folder} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   file(READ ${original} text)
   string(FIND "${text}" "${sound}" place)
   if(place EQUAL -1)
