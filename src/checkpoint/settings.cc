@@ -56,7 +56,7 @@ Settings Settings::section(std::string_view key) const {
 }
 
 int Settings::integer(std::string_view key, int low, int high, std::optional<int> fallback) const {
-  if (fallback && !has(key)) return *fallback;
+  if (!has(key) && fallback >= low && fallback <= high) return *fallback;
   if (!is_integer_in(value(key), low, high)) {
     invalid(key, fmt::format("a whole number from {} to {}", low, high));
   }
@@ -65,7 +65,7 @@ int Settings::integer(std::string_view key, int low, int high, std::optional<int
 
 double Settings::number(std::string_view key, double low, double high,
                         std::optional<double> fallback) const {
-  if (fallback && !has(key)) return *fallback;
+  if (!has(key) && fallback >= low && fallback <= high) return *fallback;
   if (!is_number_in(value(key), low, high)) {
     invalid(key, fmt::format("a number from {} to {}", low, high));
   }

@@ -11,7 +11,7 @@
 namespace lockstep {
 
 // Typed, range-checked access to one object of a config.json. Every failure names the file and the
-// key. A null counts as absent, and a key without a fallback is required.
+// key. A null counts as absent, and a key is required unless it has a fallback within its range.
 class Settings {
  public:
   // `object` must outlive this and its sections.

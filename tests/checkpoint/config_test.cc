@@ -157,6 +157,11 @@ TEST(Config, AcceptsAByteOrderMarkAndCrlf) {
   EXPECT_EQ(read_config(temp.path() / "config.json"), synth_preset("tiny"));
 }
 
+TEST(Config, ADefaultIsHeldToTheRangeThatOtherKeysSet) {
+  EXPECT_CONTAINS(patch_error(R"({"rope_scaling": {"beta_fast": 0.5, "beta_slow": null}})"),
+                  "rope_scaling.beta_slow is missing");
+}
+
 TEST(Config, RefusesWhatIsNoConfig) {
   EXPECT_CONTAINS(error_of([] { parse_config("[1]", "x.json"); }), "x.json is not a JSON object");
   EXPECT_CONTAINS(error_of([] { parse_config("{\"a", "x.json"); }), "x.json is not valid JSON");
