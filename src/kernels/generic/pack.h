@@ -18,7 +18,8 @@ inline void recode_row(const StoredPanel& source, const std::byte* row, int firs
                        uint32_t* words) {
   float values[kBlockCols];
   for (int col = first_col; col < first_col + kBlockCols; col += kLanes) {
-    store(values + col - first_col, col < source.cols ? stored_values(source, row, col) : zeros());
+    store(values + (col - first_col),
+          col < source.cols ? stored_values(source, row, col) : zeros());
   }
   const Int8Scale scale = int8_scale(max_magnitude(values, kBlockCols));
   for (int col = 0; col < kBlockCols; col += kLanes) {
