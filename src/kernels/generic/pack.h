@@ -1,6 +1,6 @@
 #pragma once
 
-// From a checkpoint's rows to packed blocks. Each row's words are staged, then transposed.
+// From a checkpoint's rows to packed blocks. Each row's words are transposed, mostly after staging.
 
 #include "kernels/generic/quantize.h"
 #include "kernels/generic/small_floats.h"
