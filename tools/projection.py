@@ -46,7 +46,7 @@ class Server:
     multiply_adds_per_core: float
 
 
-AVX2, VNNI = 58e9, 116e9
+AVX2, VNNI = 48e9, 96e9
 SUSTAINED_SHARE = 0.7  # of the memory's nominal rate
 SERVERS = [
     Server("EPYC 7003", 64, 8, 3200, AVX2),
