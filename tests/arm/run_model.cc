@@ -54,6 +54,7 @@ void print_reply(LoadedModel& model) {
   Core core(model, Arrangement::planned(model));
   core.add(sequence);
   core.run_until_idle();
+  if (sequence->finish == Finish::kError) fail("{}", sequence->detail);
   nlohmann::json ids;
   nlohmann::json logprobs;
   for (const Token& token : sequence->reply) {
