@@ -1,7 +1,10 @@
 # Only the folders that hold parsers report their coverage, since it slows the arithmetic.
-foreach(folder base checkpoint text cache server)
-  target_compile_options(lockstep_${folder} PRIVATE -fsanitize=fuzzer-no-link)
-endforeach()
+# A tree without sanitizers lists these sources only for clang-tidy.
+if(LOCKSTEP_SANITIZE)
+  foreach(folder base checkpoint text cache server)
+    target_compile_options(lockstep_${folder} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+endif()
 
 add_executable(fuzz
   cache_entry.cc config.cc driver.cc dsml.cc json_mutator.cc plain_validator.cc prompt_texts.cc
