@@ -25,10 +25,10 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 # Each folder uses only those before it.
-set(LOCKSTEP_FOLDERS base kernels checkpoint text cache parallel model engine server cli)
+set(LOCKSTEP_FOLDERS base formats kernels checkpoint text cache parallel backend model engine diagnostics server cli)
 if(NOT PROJECT_IS_TOP_LEVEL)
   # A parent project gets the library alone.
-  list(REMOVE_ITEM LOCKSTEP_FOLDERS server cli)
+  list(REMOVE_ITEM LOCKSTEP_FOLDERS diagnostics server cli)
 endif()
 foreach(folder IN LISTS LOCKSTEP_FOLDERS)
   add_subdirectory(src/${folder})

@@ -1,4 +1,5 @@
 lockstep_library(cache
   SOURCES
-    disk_cache.cc entry_file.cc entry_folder.cc pages.cc prefix_cache.cc step_plan.cc
+    pages.cc prefix_cache.cc step_plan.cc
+    disk/disk_cache.cc disk/entry_file.cc disk/entry_folder.cc
   USES lockstep_base)

@@ -5,8 +5,8 @@
 #include <unordered_set>
 
 #include "base/error.h"
-#include "checkpoint/layout.h"
-#include "checkpoint/shards.h"
+#include "checkpoint/safetensors/layout.h"
+#include "checkpoint/safetensors/shards.h"
 
 namespace lockstep {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/safetensors/safetensors.h"
 
 namespace lockstep {
 

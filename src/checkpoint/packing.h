@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
-#include "kernels/machine.h"
-#include "kernels/matrix.h"
+#include "formats/matrix.h"
+#include "kernels/cpu_context.h"
 
 namespace lockstep {
 

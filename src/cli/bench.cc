@@ -8,7 +8,7 @@
 #include "cli/bench_profile.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "engine/benchmark.h"
+#include "diagnostics/bench/benchmark.h"
 
 namespace lockstep {
 namespace {

@@ -3,7 +3,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
-#include "engine/benchmark.h"
+#include "diagnostics/bench/benchmark.h"
 
 namespace lockstep {
 

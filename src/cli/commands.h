@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "engine/benchmark_settings.h"
-#include "engine/guard.h"
-#include "engine/perplexity.h"
+#include "diagnostics/bench/benchmark_settings.h"
+#include "diagnostics/perplexity/perplexity.h"
+#include "diagnostics/verify/verify.h"
 #include "lockstep/engine.h"
 #include "server/server.h"
 

@@ -6,8 +6,8 @@
 #include "checkpoint/locate.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "engine/front_end.h"
-#include "engine/machine_limits.h"
+#include "diagnostics/bench/machine_limits.h"
+#include "engine/api/front_end.h"
 
 namespace lockstep {
 namespace {

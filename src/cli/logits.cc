@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "checkpoint/locate.h"
 #include "cli/commands.h"
-#include "engine/core.h"
-#include "engine/request_checks.h"
+#include "engine/api/request_checks.h"
+#include "engine/engine_core.h"
 #include "text/json_field.h"
 
 namespace lockstep {

@@ -1,4 +1,4 @@
-#include "checkpoint/synth.h"
+#include "diagnostics/synth/synth.h"
 
 #include "base/log.h"
 #include "base/topology.h"

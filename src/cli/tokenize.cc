@@ -5,8 +5,8 @@
 #include "checkpoint/locate.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "text/chat/tokenize_request.h"
 #include "text/python_json.h"
-#include "text/tokenize_request.h"
 
 namespace lockstep {
 

@@ -6,8 +6,8 @@
 #include "checkpoint/locate.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "engine/request_checks.h"
-#include "text/tokenizer.h"
+#include "engine/api/request_checks.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace lockstep {
 namespace {

@@ -1,7 +1,11 @@
 lockstep_library(engine
-  SOURCES agreement.cc benchmark.cc choice.cc core.cc draft_policy.cc engine.cc executor.cc follower.cc front_end.cc guard.cc
-          guard_cases.cc loaded_model.cc machine_limits.cc made_up_history.cc profile.cc trace_file.cc
-          memory_plan.cc orders.cc ranks.cc request_checks.cc sampler.cc scheduler.cc sequence.cc sizing.cc
-          stop_strings.cc stream.cc long_text.cc perplexity.cc
+  SOURCES
+    engine_core.cc loaded_model.cc memory_plan.cc profile.cc synthetic_cache.cc trace_file.cc
+    api/choice.cc api/engine.cc api/front_end.cc api/request_checks.cc api/stop_strings.cc
+    api/stream.cc
+    executor/executor.cc executor/sampler.cc
+    ranks/agreement.cc ranks/commands.cc ranks/ranks.cc ranks/worker.cc
+    scheduler/draft_policy.cc scheduler/scheduler.cc scheduler/scheduler_config.cc
+    scheduler/sequence.cc
   USES lockstep_model lockstep_text)
 target_compile_definitions(lockstep_engine PUBLIC LOCKSTEP_VERSION="${PROJECT_VERSION}")

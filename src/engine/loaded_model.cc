@@ -7,8 +7,8 @@
 #include "base/system_limits.h"
 #include "base/topology.h"
 #include "checkpoint/identity.h"
-#include "engine/agreement.h"
-#include "engine/orders.h"
+#include "engine/ranks/agreement.h"
+#include "engine/ranks/commands.h"
 
 namespace lockstep {
 

@@ -6,9 +6,9 @@
 #include "base/sizes.h"
 #include "base/system_limits.h"
 #include "base/topology.h"
-#include "cache/disk_cache.h"
+#include "cache/disk/disk_cache.h"
 #include "cache/prefix_cache.h"
-#include "engine/executor.h"
+#include "engine/executor/executor.h"
 
 namespace lockstep {
 namespace {

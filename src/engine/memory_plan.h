@@ -3,7 +3,7 @@
 #include <string>
 
 #include "checkpoint/checkpoint.h"
-#include "engine/sizing.h"
+#include "engine/scheduler/scheduler_config.h"
 #include "lockstep/options.h"
 #include "parallel/rank_group.h"
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "kernels/formats.h"
+#include "formats/formats.h"
 #include "lockstep/arithmetic.h"
 
 namespace lockstep {

@@ -5,7 +5,7 @@
 
 #include "cache/step_plan.h"
 #include "model/kv_cache.h"
-#include "model/products.h"
+#include "model/matmul_queue.h"
 #include "model/weights.h"
 #include "parallel/exchange.h"
 

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "checkpoint/config.h"
-#include "kernels/formats.h"
+#include "formats/formats.h"
 
 namespace lockstep {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "checkpoint/config.h"
-#include "kernels/formats.h"
+#include "formats/formats.h"
 #include "parallel/split.h"
 
 namespace lockstep {

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "checkpoint/expert_store.h"
+#include "backend/experts/expert_store.h"
 #include "model/sharding.h"
 
 namespace lockstep {

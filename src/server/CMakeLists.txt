@@ -19,10 +19,12 @@ configure_file(page.cc.in page.cc @ONLY)
 
 lockstep_library(server
   SOURCES
-    access.cc api_error.cc chat_completions.cc choices_writer.cc completions.cc connection.cc
-    fields.cc generation.cc http_server.cc json_text.cc messages_request.cc messages_writer.cc
-    metrics.cc prompt_size.cc protocol.cc queries.cc record.cc relay.cc request_body.cc
-    responses_request.cc responses_writer.cc server.cc service.cc socket.cc token_scores.cc
+    api_error.cc fields.cc generation.cc json_text.cc metrics.cc prompt_size.cc protocol.cc
+    queries.cc record.cc relay.cc server.cc service.cc
+    anthropic/messages_request.cc anthropic/messages_writer.cc
+    http/access.cc http/connection.cc http/http_server.cc http/request_body.cc http/socket.cc
+    openai/chat_completions.cc openai/choices_writer.cc openai/completions.cc
+    openai/responses_request.cc openai/responses_writer.cc openai/token_scores.cc
     ${CMAKE_CURRENT_BINARY_DIR}/page.cc
   USES lockstep_engine Boost::headers)
 if(LOCKSTEP_SANITIZE)

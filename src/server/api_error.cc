@@ -6,7 +6,7 @@
 #include <new>
 #include <string_view>
 
-#include "engine/overflow.h"
+#include "engine/api/overflow.h"
 
 namespace lockstep {
 namespace {

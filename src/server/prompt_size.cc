@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/overflow.h"
-#include "text/turns.h"
+#include "engine/api/overflow.h"
+#include "text/chat/turns.h"
 
 namespace lockstep {
 

@@ -1,9 +1,9 @@
 #include "server/queries.h"
 
+#include "server/anthropic/messages.h"
 #include "server/fields.h"
-#include "server/messages.h"
-#include "server/responses.h"
-#include "text/tokenize_request.h"
+#include "server/openai/responses.h"
+#include "text/chat/tokenize_request.h"
 
 namespace lockstep {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/exchange.h"
 #include "server/generation.h"
+#include "server/http/exchange.h"
 #include "server/protocol.h"
 
 namespace lockstep {

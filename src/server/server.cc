@@ -7,7 +7,7 @@
 #include <csignal>
 
 #include "base/log.h"
-#include "server/http_server.h"
+#include "server/http/http_server.h"
 #include "server/service.h"
 
 namespace lockstep {

@@ -3,11 +3,11 @@
 #include <atomic>
 #include <optional>
 
-#include "server/access.h"
-#include "server/exchange.h"
+#include "server/http/access.h"
+#include "server/http/exchange.h"
+#include "server/http/request_body.h"
 #include "server/metrics.h"
 #include "server/protocol.h"
-#include "server/request_body.h"
 #include "server/server.h"
 
 namespace lockstep {

@@ -1,8 +1,12 @@
 lockstep_library(text
   SOURCES
-    byte_pair_encoder.cc call_matcher.cc chat_request.cc detokenizer.cc dsml_reader.cc json_field.cc
-    json_matcher.cc json_scanners.cc pre_tokenizer.cc prompt_format.cc prompt_texts.cc
-    prompt_writer.cc python_constants.cc python_json.cc reply_constraint.cc reply_parser.cc
-    schema.cc schema_rules.cc stand_ins.cc token_names.cc token_trie.cc tokenize_request.cc
-    tokenizer.cc tokenizer_file.cc turns.cc utf8.cc
+    json_field.cc python_json.cc utf8.cc
+    chat/chat_request.cc chat/dsml_reader.cc chat/prompt_format.cc chat/prompt_texts.cc
+    chat/prompt_writer.cc chat/python_constants.cc chat/reply_parser.cc chat/tokenize_request.cc
+    chat/turns.cc
+    grammar/call_matcher.cc grammar/json_matcher.cc grammar/json_scanners.cc
+    grammar/reply_constraint.cc grammar/schema.cc grammar/schema_rules.cc grammar/token_trie.cc
+    tokenizer/byte_pair_encoder.cc tokenizer/detokenizer.cc tokenizer/pre_tokenizer.cc
+    tokenizer/stand_ins.cc tokenizer/token_names.cc tokenizer/tokenizer.cc
+    tokenizer/tokenizer_file.cc
   USES lockstep_base PkgConfig::pcre2)

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "engine/core.h"
+#include "engine/engine_core.h"
 
 namespace lockstep {
 

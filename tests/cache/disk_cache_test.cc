@@ -1,4 +1,4 @@
-#include "cache/disk_cache.h"
+#include "cache/disk/disk_cache.h"
 
 #include <sys/resource.h>
 

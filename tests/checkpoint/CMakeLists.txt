@@ -2,8 +2,8 @@ lockstep_test(checkpoint
   SOURCES
     checkpoint_test.cc config_test.cc expert_store_test.cc identity_test.cc locate_test.cc
     official_files_test.cc safetensors_test.cc synth_test.cc
-  USES lockstep_loading)
+  USES lockstep_diagnostics)
 
 add_executable(write_synthetic write_synthetic_main.cc)
 lockstep_configure(write_synthetic)
-target_link_libraries(write_synthetic PRIVATE lockstep_checkpoint)
+target_link_libraries(write_synthetic PRIVATE lockstep_diagnostics)

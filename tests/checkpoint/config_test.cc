@@ -1,7 +1,7 @@
 #include "checkpoint/config.h"
 
 #include "checkpoint/fixtures.h"
-#include "checkpoint/synth_config.h"
+#include "diagnostics/synth/synth_config.h"
 
 namespace lockstep::testing {
 namespace {

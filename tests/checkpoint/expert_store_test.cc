@@ -1,4 +1,4 @@
-#include "checkpoint/expert_store.h"
+#include "backend/experts/expert_store.h"
 
 #include <fstream>
 #include <thread>

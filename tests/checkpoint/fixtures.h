@@ -9,8 +9,8 @@
 
 #include "base/json.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/shards.h"
-#include "checkpoint/synth.h"
+#include "checkpoint/safetensors/shards.h"
+#include "diagnostics/synth/synth.h"
 #include "support/files.h"
 
 namespace lockstep::testing {

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "checkpoint/fixtures.h"
-#include "checkpoint/layout.h"
+#include "checkpoint/safetensors/layout.h"
 
 namespace lockstep::testing {
 namespace {

@@ -1,11 +1,11 @@
-#include "checkpoint/synth.h"
+#include "diagnostics/synth/synth.h"
 
 #include <cmath>
 #include <set>
 
 #include "checkpoint/fixtures.h"
-#include "checkpoint/synth_folder.h"
-#include "checkpoint/synth_tokenizer.h"
+#include "diagnostics/synth/synth_folder.h"
+#include "diagnostics/synth/synth_tokenizer.h"
 
 namespace lockstep::testing {
 namespace {

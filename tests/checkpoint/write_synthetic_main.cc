@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/synth.h"
+#include "diagnostics/synth/synth.h"
 
 int main(int argc, char** argv) {
   const std::vector<std::string> args(argv + 1, argv + argc);

@@ -4,6 +4,6 @@ lockstep_test(engine
     draft_policy_test.cc memory_test.cc oracle_test.cc pitfalls_test.cc prefix_reuse_test.cc
     same_bits_test.cc sampler_test.cc scheduler_test.cc simulation_test.cc stop_strings_test.cc
     trace_file_test.cc
-  USES lockstep_engine)
+  USES lockstep_diagnostics)
 
-include(guard.cmake)
+include(verify.cmake)

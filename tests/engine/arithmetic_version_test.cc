@@ -1,6 +1,6 @@
 // Pages on disk outlive a release, and only kArithmeticVersion tells that they are out of date.
 
-#include "cache/disk_cache.h"
+#include "cache/disk/disk_cache.h"
 #include "engine/harness.h"
 
 namespace lockstep::testing {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <set>
 
-#include "checkpoint/synth.h"
+#include "diagnostics/synth/synth.h"
 #include "lockstep/engine.h"
 #include "support/files.h"
 #include "text/json_field.h"

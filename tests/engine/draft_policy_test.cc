@@ -1,6 +1,6 @@
 // The policy on made-up step times.
 
-#include "engine/draft_policy.h"
+#include "engine/scheduler/draft_policy.h"
 
 #include <gtest/gtest.h>
 

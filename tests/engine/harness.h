@@ -7,8 +7,8 @@
 #include <random>
 #include <unordered_map>
 
-#include "checkpoint/synth.h"
-#include "engine/core.h"
+#include "diagnostics/synth/synth.h"
+#include "engine/engine_core.h"
 #include "support/files.h"
 
 namespace lockstep::testing {

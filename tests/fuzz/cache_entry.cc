@@ -5,7 +5,7 @@
 #include <cstring>
 #include <optional>
 
-#include "cache/entry_file.h"
+#include "cache/disk/entry_file.h"
 #include "fuzz/target.h"
 
 namespace lockstep::fuzz {

@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include "base/file.h"
-#include "checkpoint/layout.h"
-#include "checkpoint/synth_config.h"
+#include "checkpoint/safetensors/layout.h"
+#include "diagnostics/synth/synth_config.h"
 #include "fuzz/target.h"
 
 namespace lockstep::fuzz {

@@ -2,9 +2,9 @@
 // the end of the reasoning.
 
 #include "fuzz/target.h"
+#include "text/chat/reply_parser.h"
 #include "text/control_tokens.h"
 #include "text/json_field.h"
-#include "text/reply_parser.h"
 #include "text/utf8.h"
 
 namespace lockstep::fuzz {

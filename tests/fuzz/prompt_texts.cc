@@ -1,12 +1,12 @@
 // An input is a prompt_strings.json if it starts with a brace, and otherwise the Python encoder.
 
-#include "text/prompt_texts.h"
+#include "text/chat/prompt_texts.h"
 
 #include <fmt/core.h>
 
 #include "fuzz/target.h"
-#include "text/prompt_format.h"
-#include "text/python_constants.h"
+#include "text/chat/prompt_format.h"
+#include "text/chat/python_constants.h"
 
 namespace lockstep::fuzz {
 namespace {

@@ -4,14 +4,14 @@
 #include <algorithm>
 #include <optional>
 
-#include "engine/front_end.h"
+#include "engine/api/front_end.h"
 #include "fuzz/target.h"
-#include "server/chat_completions.h"
-#include "server/completions.h"
-#include "server/messages.h"
+#include "server/anthropic/messages.h"
+#include "server/openai/chat_completions.h"
+#include "server/openai/completions.h"
+#include "server/openai/responses.h"
 #include "server/prompt_size.h"
 #include "server/queries.h"
-#include "server/responses.h"
 #include "text/control_tokens.h"
 
 namespace lockstep::fuzz {

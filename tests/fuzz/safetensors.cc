@@ -1,7 +1,7 @@
 // An input that starts with a brace is a header, a NUL and the data, and gets the header's length
 // put before it. Any other is the file itself.
 
-#include "checkpoint/safetensors.h"
+#include "checkpoint/safetensors/safetensors.h"
 
 #include <algorithm>
 #include <cstring>

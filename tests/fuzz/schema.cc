@@ -6,9 +6,9 @@
 
 #include "fuzz/plain_validator.h"
 #include "fuzz/target.h"
+#include "text/chat/reply_parser.h"
 #include "text/control_tokens.h"
-#include "text/reply_constraint.h"
-#include "text/reply_parser.h"
+#include "text/grammar/reply_constraint.h"
 
 namespace lockstep::fuzz {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "lockstep/error.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 // Stops the run, so that libFuzzer keeps the input.
 #define REQUIRE(condition) \

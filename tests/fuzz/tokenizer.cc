@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "fuzz/target.h"
-#include "text/detokenizer.h"
+#include "text/tokenizer/detokenizer.h"
 
 namespace lockstep::fuzz {
 namespace {

@@ -2,8 +2,8 @@
 
 // A matrix as plain codes and scales, laid out one value at a time as formats.h describes.
 
+#include "formats/matrix.h"
 #include "kernels/harness.h"
-#include "kernels/matrix.h"
 #include "kernels/plain_floats.h"
 
 namespace lockstep::testing {

@@ -1,4 +1,4 @@
-#include "model/products.h"
+#include "model/matmul_queue.h"
 
 #include <deque>
 

@@ -3,8 +3,8 @@
 // A whole engine over ranks made of threads.
 
 #include "base/error.h"
-#include "engine/follower.h"
 #include "engine/harness.h"
+#include "engine/ranks/worker.h"
 #include "parallel/thread_group.h"
 
 namespace lockstep::testing {

@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "server/messages.h"
-#include "server/responses.h"
+#include "server/anthropic/messages.h"
+#include "server/openai/responses.h"
 
 namespace lockstep {
 namespace {

@@ -1,7 +1,7 @@
-#include "text/chat_request.h"
+#include "text/chat/chat_request.h"
 
+#include "text/chat/tokenize_request.h"
 #include "text/fixtures.h"
-#include "text/tokenize_request.h"
 
 namespace lockstep::testing {
 namespace {

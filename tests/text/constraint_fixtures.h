@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "text/reply_constraint.h"
+#include "text/grammar/reply_constraint.h"
 
 namespace lockstep::testing {
 

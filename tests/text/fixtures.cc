@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "text/chat_request.h"
+#include "text/chat/chat_request.h"
 
 namespace lockstep::testing {
 namespace {

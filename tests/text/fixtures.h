@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "support/files.h"
-#include "text/prompt_format.h"
-#include "text/tokenizer.h"
+#include "text/chat/prompt_format.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace lockstep::testing {
 

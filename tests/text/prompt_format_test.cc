@@ -1,4 +1,4 @@
-#include "text/prompt_format.h"
+#include "text/chat/prompt_format.h"
 
 #include "text/fixtures.h"
 

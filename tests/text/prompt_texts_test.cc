@@ -1,8 +1,8 @@
-#include "text/prompt_texts.h"
+#include "text/chat/prompt_texts.h"
 
 #include "base/file.h"
+#include "text/chat/python_constants.h"
 #include "text/fixtures.h"
-#include "text/python_constants.h"
 
 namespace lockstep::testing {
 namespace {

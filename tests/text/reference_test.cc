@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "text/chat_request.h"
+#include "text/chat/chat_request.h"
 #include "text/fixtures.h"
 
 namespace lockstep::testing {

@@ -1,13 +1,13 @@
-#include "text/reply_constraint.h"
+#include "text/grammar/reply_constraint.h"
 
 #include <set>
 
 #include "base/error.h"
-#include "text/chat_request.h"
+#include "text/chat/chat_request.h"
+#include "text/chat/reply_parser.h"
 #include "text/constraint_fixtures.h"
 #include "text/control_tokens.h"
 #include "text/fixtures.h"
-#include "text/reply_parser.h"
 
 namespace lockstep::testing {
 namespace {

@@ -1,4 +1,4 @@
-#include "text/reply_parser.h"
+#include "text/chat/reply_parser.h"
 
 #include <random>
 

@@ -1,8 +1,8 @@
-#include "text/schema.h"
+#include "text/grammar/schema.h"
 
 #include "base/error.h"
 #include "support/files.h"
-#include "text/json_matcher.h"
+#include "text/grammar/json_matcher.h"
 
 namespace lockstep::testing {
 namespace {

@@ -1,11 +1,11 @@
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include <algorithm>
 #include <random>
 #include <thread>
 
-#include "text/detokenizer.h"
 #include "text/fixtures.h"
+#include "text/tokenizer/detokenizer.h"
 #include "text/utf8.h"
 
 namespace lockstep::testing {

@@ -1,0 +1,226 @@
+#include "diagnostics/bench/benchmark.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/system_limits.h"
+#include "diagnostics/bench/disk_probe.h"
+#include "diagnostics/bench/machine_limits.h"
+
+namespace lockstep {
+
+namespace {
+
+Arrangement arrangement_for(const LoadedModel& model, const BenchmarkSettings& settings) {
+  if (model.options.ranks != nullptr && (settings.made_up_history || settings.rehearsed_threads))
+    fail("--made-up-history and --rehearse-threads work on one rank. Leave out --tp.");
+  Arrangement arrangement = Arrangement::planned(model);
+  if (settings.made_up_history) {
+    if (!arrangement.sizing.prefix_caching)
+      fail("--made-up-history needs the prefix cache. Leave out --no-enable-prefix-caching.");
+    // Made-up pages must never be kept.
+    arrangement.cache_dir.clear();
+  }
+  if (settings.rehearsed_threads) {
+    arrangement.threads = *settings.rehearsed_threads;
+    arrangement.pool_mode = ThreadPool::Mode::kRehearse;
+  }
+  return arrangement;
+}
+
+}  // namespace
+
+Benchmark::Benchmark(LoadedModel& model, const BenchmarkSettings& settings)
+    : model_(model), settings_(settings), core_(model, arrangement_for(model, settings)) {
+  core_.pool().pin_caller();
+}
+
+std::vector<int32_t> Benchmark::prompt_of(int depth, int fresh) {
+  const auto draw = [&] { return static_cast<int32_t>(random_() % model_.config().vocab_size); };
+  while (std::ssize(shared_tokens_) < depth) shared_tokens_.push_back(draw());
+  std::vector<int32_t> prompt(shared_tokens_.begin(), shared_tokens_.begin() + depth);
+  std::generate_n(std::back_inserter(prompt), fresh, draw);
+  return prompt;
+}
+
+std::shared_ptr<RecordedSequence> Benchmark::sequence_of(std::vector<int32_t> prompt,
+                                                         int reply_tokens) {
+  const int longest = model_.plan.sizing.max_model_len;
+  if (std::ssize(prompt) + reply_tokens > longest) {
+    fail(
+        "the benchmark needs a context of {} tokens, but has {}. Raise --max-model-len or "
+        "--memory.",
+        prompt.size() + reply_tokens, longest);
+  }
+  // Sampled, because greedy random weights repeat one token, and so one set of experts.
+  const Sampling sampling = {.seed = random_(), .max_tokens = reply_tokens, .ignore_eos = true};
+  return std::make_shared<RecordedSequence>(std::move(prompt), sampling, model_.config().eos_token,
+                                            longest);
+}
+
+std::shared_ptr<RecordedSequence> Benchmark::submit(std::vector<int32_t> prompt, int reply_tokens) {
+  auto sequence = sequence_of(std::move(prompt), reply_tokens);
+  core_.add(sequence);
+  return sequence;
+}
+
+Measurement Benchmark::measure(const std::function<bool()>& going_on) {
+  Executor& executor = core_.executor();
+  ThreadPool alone(1);
+  const Machine machine = {model_.kernels, settings_.rehearsed_threads ? alone : core_.pool()};
+  Measurement result;
+  const auto add_counters = [&](double sign) {
+    const Statistics statistics = core_.statistics();
+    result.tokens += sign * static_cast<double>(statistics.completion_tokens);
+    result.accepted_drafts += sign * static_cast<double>(statistics.accepted_drafts);
+    result.rejected_drafts += sign * static_cast<double>(statistics.rejected_drafts);
+    result.weight_bytes += sign * static_cast<double>(executor.model().products().bytes_read());
+    result.multiply_adds += sign * static_cast<double>(executor.model().products().multiply_adds());
+    result.collectives += sign * static_cast<double>(executor.model().exchange().collectives());
+    result.bytes_sent += sign * static_cast<double>(executor.model().exchange().bytes_sent());
+    result.plan_seconds += sign * executor.plan_seconds();
+    const ExpertStore& experts = model_.weights().experts;
+    result.disk_bytes += sign * static_cast<double>(experts.disk_bytes());
+    if (!experts.all_in_memory())
+      result.disk_bandwidth += measure_disk_bandwidth(model_.checkpoint) / 2;
+    result.int8_rate += measure_int8_rate(machine) / 2;
+    result.read_bandwidth += measure_read_bandwidth(machine, model_.resident_buffers()) / 2;
+  };
+
+  add_counters(-1);
+  if (settings_.profile || settings_.rehearsed_threads) core_.profile_to(&result.profile);
+  const Stopwatch stopwatch;
+  while (going_on()) core_.step();
+  result.seconds = stopwatch.seconds() - result.profile.own_seconds;
+  core_.profile_to(nullptr);
+  add_counters(1);
+  return result;
+}
+
+void Benchmark::reach(int depth) {
+  if (depth <= reached_ || !model_.plan.sizing.prefix_caching) return;
+  const int from = std::exchange(reached_, depth);
+  const auto sequence = submit(prompt_of(depth, 1), 1);
+  // The last page is computed, so that the window and the compressors' states are real.
+  const int made_up_end = depth - kPageTokens - model_.plan.sizing.max_rows;
+  while (settings_.made_up_history && std::max(from, sequence->computed) <= made_up_end)
+    core_.make_up_step();
+  core_.run_until_idle();
+}
+
+Measurement Benchmark::prefill(int depth, int tokens) {
+  // The timed rows start at a restore point.
+  depth = depth / kPageTokens * kPageTokens;
+  reach(depth);
+  const auto sequence = submit(prompt_of(depth, tokens), 1);
+  Measurement result = measure([&] { return !core_.idle(); });
+  result.tokens = sequence->usage.prompt_tokens - sequence->usage.cached_tokens;
+  return result;
+}
+
+std::vector<std::shared_ptr<RecordedSequence>> Benchmark::start_replies(int depth, int count,
+                                                                        int tokens) {
+  reach(depth);
+  std::vector<std::shared_ptr<RecordedSequence>> sequences(count);
+  const int room = model_.plan.sizing.max_model_len - depth - 1;
+  for (auto& sequence : sequences)
+    sequence = submit(prompt_of(depth, 1), std::max(room, tokens + 1));
+  const auto silent = [](const auto& sequence) { return sequence->reply.empty(); };
+  while (std::ranges::any_of(sequences, silent) && !core_.idle()) core_.step();
+  if (core_.scheduler().running() != count)
+    fail(
+        "the benchmark's requests did not run together. Raise --kv-cache-memory or "
+        "--max-model-len.");
+  return sequences;
+}
+
+Measurement Benchmark::verify(int depth, int rows, int steps) {
+  if (rows > model_.plan.sizing.max_rows)
+    fail("--verify-rows is {}, more than --max-num-batched-tokens. Raise that.", rows);
+  const auto sequence = start_replies(depth, 1, steps + rows).front();
+  int done = 0;
+  Measurement result = measure([&] {
+    if (done == steps || core_.idle()) return false;
+    ++done;
+    const std::vector<int32_t> drafts = prompt_of(0, rows - 1);
+    sequence->tokens.resize(std::max<size_t>(sequence->tokens.size(), sequence->length + rows));
+    std::ranges::copy(drafts, sequence->tokens.begin() + sequence->length);
+    sequence->drafts = std::min(rows - 1, sequence->max_length - sequence->length - 1);
+    return true;
+  });
+  result.tokens =
+      done + std::exchange(result.accepted_drafts, 0) + std::exchange(result.rejected_drafts, 0);
+  core_.end_all(Finish::kCancelled, "");
+  return result;
+}
+
+Measurement Benchmark::decode(int depth, int concurrency, int tokens) {
+  if (concurrency > model_.plan.sizing.max_sequences) {
+    fail(
+        "--concurrency is {}, but only {} sequences can run at once. Raise --max-num-seqs, "
+        "--max-num-batched-tokens or --memory.",
+        concurrency, model_.plan.sizing.max_sequences);
+  }
+  const auto sequences = start_replies(depth, concurrency, tokens);
+  const auto replied = [&] {
+    return std::ranges::min(sequences, {}, [](const auto& each) { return each->reply.size(); })
+        ->reply.size();
+  };
+  const auto all_running = [&] { return core_.scheduler().running() == concurrency; };
+  const size_t goal = replied() + tokens;
+  Measurement result = measure([&] { return all_running() && replied() < goal; });
+  core_.end_all(Finish::kCancelled, "");
+  return result;
+}
+
+double Benchmark::draft_gain(int tokens) {
+  constexpr size_t kTokensPerTurn = 8;
+  Arrangement small = Arrangement::planned(model_);
+  small.sizing = {.max_model_len = tokens + 1,
+                  .window = small.sizing.window,
+                  .history_pages = ceil_div(tokens + 1, kPageTokens),
+                  .prefix_caching = false,
+                  .expert_slots = small.sizing.expert_slots};
+  Core plain(model_, small);
+  const std::array<Core*, 2> cores = {&plain, &core_};
+  std::array<std::shared_ptr<RecordedSequence>, 2> sequences;
+  for (size_t i = 0; i < cores.size(); ++i)
+    cores[i]->add(sequences[i] = sequence_of(prompt_of(0, 1), tokens));
+
+  std::array<double, 2> seconds{};
+  for (size_t goal = kTokensPerTurn; !plain.idle() || !core_.idle(); goal += kTokensPerTurn) {
+    for (size_t i = 0; i < cores.size(); ++i) {
+      const Stopwatch stopwatch;
+      while (!cores[i]->idle() && sequences[i]->reply.size() < goal) cores[i]->step();
+      seconds[i] += stopwatch.seconds();
+    }
+  }
+  return seconds[0] / seconds[1];
+}
+
+std::pair<double, double> Benchmark::two_turns(int tokens) {
+  constexpr int kReplyTokens = 16;
+  constexpr int kQuestionTokens = 24;
+  const auto first = submit(prompt_of(0, tokens), kReplyTokens);
+  core_.run_until_idle();
+  std::vector<int32_t> prompt = prompt_of(0, kQuestionTokens);
+  prompt.insert(prompt.begin(), first->known().begin(), first->known().end());
+  const auto next = submit(std::move(prompt), 1);
+  core_.run_until_idle();
+  return {first->usage.first_token_seconds, next->usage.first_token_seconds};
+}
+
+std::pair<uint64_t, uint64_t> Benchmark::many_requests(int requests) {
+  constexpr int kTogether = 8;
+  uint64_t early = 0;
+  for (int done = 0; done < requests; done += kTogether) {
+    for (int i = 0; i < kTogether; ++i)
+      submit(prompt_of(kPageTokens, 1 + static_cast<int>(random_() % 4)), 3);
+    core_.run_until_idle();
+    if (done <= requests / 5) early = peak_resident_memory();
+  }
+  return {early, peak_resident_memory()};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,250 @@
+#include "diagnostics/verify/verify.h"
+
+#include <bit>
+#include <unordered_map>
+#include <utility>
+
+#include "base/error.h"
+#include "base/temporary_folder.h"
+#include "diagnostics/verify/verify_cases.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kReplyTokens = 16;
+constexpr int kTailTokens = 5;
+
+// Enough for the indexer to have to choose.
+int long_prompt_length(const Config& config) {
+  return kShortRatio * config.index_topk + kPageTokens + 3;
+}
+
+struct Probe {
+  std::vector<int32_t> prompt;
+  Sampling sampling;
+  std::vector<Token> expected{};
+};
+
+// The checksum of every operation's result for every row, by the tokens that lead to the row. The
+// first run to reach a row sets it, and all later ones must agree.
+class TraceBook {
+ public:
+  void note(const RowTrace& row) {
+    const uint64_t name = checksum(std::as_bytes(std::span(row.operation)), row.layer);
+    const uint64_t sum = checksum(row.bytes);
+    const auto [entry, fresh] = sums_.try_emplace(checksum(std::as_bytes(row.tokens), name), sum);
+    if (fresh || entry->second == sum || !difference_.empty()) return;
+    difference_ =
+        fmt::format("the runs part at position {}, {} {}, operation \"{}\"", row.tokens.size() - 1,
+                    row.operation == kDraftLogits ? "draft" : "layer", row.layer, row.operation);
+  }
+
+  // The first since the last call; empty if there was none.
+  std::string take_difference() { return std::exchange(difference_, {}); }
+
+ private:
+  std::unordered_map<uint64_t, uint64_t> sums_;
+  std::string difference_;
+};
+
+bool same_bits(const Token& a, const Token& b) {
+  const auto same = [](const auto& x, const auto& y) {
+    return x.id == y.id && std::bit_cast<uint32_t>(x.logprob) == std::bit_cast<uint32_t>(y.logprob);
+  };
+  return same(a, b) && std::ranges::equal(a.top, b.top, same);
+}
+
+std::string compare(const Probe& probe, const RecordedSequence& run) {
+  if (run.finish == Finish::kError) return run.detail;
+  const auto [want, got] = std::ranges::mismatch(probe.expected, run.reply, same_bits);
+  if (want == probe.expected.end() && got == run.reply.end()) return "";
+  const auto show = [](auto token, auto end) {
+    return token == end
+               ? "nothing"
+               : fmt::format("token {} with log-probability {:a}", token->id, token->logprob);
+  };
+  return fmt::format("after a prompt of {} tokens, position {} has {} instead of {}",
+                     probe.prompt.size(), probe.prompt.size() + (got - run.reply.begin()),
+                     show(got, run.reply.end()), show(want, probe.expected.end()));
+}
+
+class Guard {
+ public:
+  Guard(LoadedModel& model, std::span<const int32_t> text, const GuardSettings& settings)
+      : model_(model), text_(text), settings_(settings) {}
+
+  // Makes the prompts and their expected replies.
+  void run_plain(const GuardCase& plain, LoadedModel& alone) {
+    alone.load();
+    const std::unique_ptr<Core> core = make_core(alone, arrangement_of(plain, alone));
+    const auto add = [&](std::vector<int32_t> prompt) {
+      Probe& probe = probes_.emplace_back(Probe{std::move(prompt), sampling(probes_.size())});
+      const auto run = submit(*core, probe);
+      core->run_until_idle();
+      if (run->finish == Finish::kError) fail("{}", run->detail);
+      probe.expected = run->reply;
+    };
+    // Replies that cross the end of a page, a next turn that reuses one of them, and two prompts
+    // that part just after a page.
+    add(prompt_of(126, 0));
+    add(prompt_of(127, kTailTokens));
+    std::vector<int32_t> next_turn = probes_[0].prompt;
+    for (const Token& token : probes_[0].expected) next_turn.push_back(token.id);
+    add(std::move(next_turn));
+    add(prompt_of(132, 0));
+    add(prompt_of(129 + kTailTokens, kTailTokens));
+    if (!settings_.full) return;
+    // Prompts, and shared prefixes, that end around multiples of 4 and 128.
+    for (const int length : {127, 128, 129, 131, 132, 133, 255, 256, 257}) {
+      add(prompt_of(length, 0));
+      add(prompt_of(length + kTailTokens, kTailTokens));
+    }
+    add(prompt_of(long_prompt_length(model_.config()), 0));
+  }
+
+  CaseReport run(const GuardCase& guard_case) {
+    statistics_ = {};
+    std::string problem;
+    try {
+      problem = run_passes(guard_case);
+    } catch (const std::exception& error) {
+      problem = error.what();
+    }
+    const std::string difference = book_.take_difference();
+    if (!problem.empty() || !difference.empty()) {
+      const char* separator = problem.empty() || difference.empty() ? "" : "; ";
+      return {guard_case.name, CaseReport::Verdict::kFailed, problem + separator + difference};
+    }
+    return judge_coverage(guard_case);
+  }
+
+ private:
+  // The text's start, with a last `tail` tokens from elsewhere in it.
+  std::vector<int32_t> prompt_of(int length, int tail) const {
+    std::vector<int32_t> prompt = {model_.config().bos_token};
+    for (int i = 1; i < length; ++i) {
+      prompt.push_back(text_[(i < length - tail ? i - 1 : i * 7 + length) % text_.size()]);
+    }
+    return prompt;
+  }
+
+  // Greedy and seeded in turn.
+  Sampling sampling(size_t index) const {
+    Sampling made = {
+        .temperature = 0, .max_tokens = kReplyTokens, .ignore_eos = true, .logprobs = 4};
+    if (index % 2 == 0) return made;
+    made.temperature = 1;
+    made.seed = settings_.seed + index;
+    made.top_p = 0.95F;
+    made.frequency_penalty = 0.25F;
+    return made;
+  }
+
+  std::unique_ptr<Core> make_core(LoadedModel& model, const Arrangement& arrangement) {
+    auto core = std::make_unique<Core>(model, arrangement);
+    core->executor().set_tracer([this](const RowTrace& row) { book_.note(row); });
+    return core;
+  }
+
+  std::shared_ptr<RecordedSequence> submit(Core& core, const Probe& probe) const {
+    auto run = std::make_shared<RecordedSequence>(
+        probe.prompt, probe.sampling, model_.config().eos_token, model_.plan.sizing.max_model_len);
+    core.add(run);
+    return run;
+  }
+
+  std::string run_probes(Core& core, const GuardCase& guard_case) {
+    const size_t count = guard_case.brief ? 1 : guard_case.preempts ? 2 : probes_.size();
+    std::vector<std::shared_ptr<RecordedSequence>> runs(count);
+    for (size_t i = 0; i < count; ++i) runs[i] = submit(core, probes_[i]);
+    while (!core.idle()) {
+      core.step();
+      core.scheduler().audit();
+    }
+    statistics_ = core.statistics();
+    for (size_t i = 0; i < count; ++i) {
+      if (std::string problem = compare(probes_[i], *runs[i]); !problem.empty()) return problem;
+    }
+    return "";
+  }
+
+  // A warm cache takes a second pass, and one on disk a second core too.
+  std::string run_passes(const GuardCase& guard_case) {
+    using Cache = GuardCase::Cache;
+    Arrangement arrangement = arrangement_of(guard_case, model_);
+    std::optional<TemporaryFolder> folder;
+    if (guard_case.cache == Cache::kDisk) {
+      arrangement.cache_dir = folder.emplace().path();
+      arrangement.cache_identity = sha256({});
+    }
+    std::unique_ptr<Core> core = make_core(model_, arrangement);
+    std::string problem = run_probes(*core, guard_case);
+    if (!problem.empty() || guard_case.cache == Cache::kOff || guard_case.cache == Cache::kCold)
+      return problem;
+    if (guard_case.cache == Cache::kDisk) {
+      core.reset();
+      core = make_core(model_, arrangement);
+    }
+    return run_probes(*core, guard_case);
+  }
+
+  CaseReport judge_coverage(const GuardCase& guard_case) const {
+    using Cache = GuardCase::Cache;
+    CaseReport report = {guard_case.name};
+    const auto expect = [&](bool wanted, uint64_t count, const char* what) {
+      if (!wanted) return;
+      if (count == 0) report.verdict = CaseReport::Verdict::kNotExercised;
+      report.detail += fmt::format("{}{} {}", report.detail.empty() ? "" : ", ", count, what);
+    };
+    expect(true, statistics_.completion_tokens, "tokens");
+    expect(guard_case.depth > 0, statistics_.accepted_drafts, "drafts accepted");
+    expect(guard_case.depth > 0, statistics_.rejected_drafts, "rejected");
+    expect(guard_case.cache != Cache::kOff && !guard_case.preempts, statistics_.cached_tokens,
+           "tokens cached");
+    expect(guard_case.cache == Cache::kDisk, statistics_.cached_tokens_from_disk, "from disk");
+    expect(guard_case.preempts, statistics_.preemptions, "preempted");
+    expect(guard_case.batched, statistics_.batched_steps, "steps batched");
+    return report;
+  }
+
+  LoadedModel& model_;
+  const std::span<const int32_t> text_;
+  const GuardSettings& settings_;
+  std::vector<Probe> probes_;
+  TraceBook book_;
+  Statistics statistics_;
+};
+
+}  // namespace
+
+int guard_context(const Config& config, bool full) {
+  return full ? std::max(3 * kPageTokens, long_prompt_length(config) + kReplyTokens)
+              : 2 * kPageTokens;
+}
+
+void run_guard(LoadedModel& model, std::span<const int32_t> text, const GuardSettings& settings,
+               const std::function<void(const CaseReport&)>& report) {
+  std::vector<GuardCase> cases = guard_cases(model, settings.full);
+  const GuardCase plain = cases.front();
+  std::string names;
+  for (const GuardCase& each : std::span(cases).subspan(1)) names += " " + each.name;
+  std::erase_if(cases, [&](const GuardCase& each) {
+    return each.name == plain.name || each.name.find(settings.only) == std::string::npos;
+  });
+  if (cases.empty())
+    fail("no case's name contains \"{}\". The cases are:{}.", settings.only, names);
+
+  Guard guard(model, text, settings);
+  if (model.options.ranks == nullptr) {
+    guard.run_plain(plain, model);
+  } else {
+    Options options = model.options;
+    options.ranks = nullptr;
+    LoadedModel alone(model.checkpoint.folder(), options);
+    guard.run_plain(plain, alone);
+  }
+  model.load();
+  for (const GuardCase& each : cases) report(guard.run(each));
+}
+
+}  // namespace lockstep

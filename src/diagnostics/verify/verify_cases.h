@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/engine_core.h"
+
+namespace lockstep {
+
+// One arrangement for the guard to try.
+struct GuardCase {
+  enum class Cache { kOff, kCold, kWarm, kDisk };
+
+  std::string name;
+  int depth = 0;
+  bool adaptive = false;
+  Cache cache = Cache::kOff;
+  bool batched = false;
+  bool preempts = false;  // short prompts only, in a pool too small for them
+  bool brief = false;     // one prompt only, because the arrangement is slow
+  bool by_rows = false;   // ranks split even the smallest steps by rows
+  int chunk = 0;          // these three: 0 or kAuto for the model's own
+  int threads = 0;
+  Isa isa = Isa::kAuto;
+};
+
+// The plain case comes first.
+std::vector<GuardCase> guard_cases(const LoadedModel& model, bool full);
+
+Arrangement arrangement_of(const GuardCase& guard_case, const LoadedModel& model);
+
+}  // namespace lockstep

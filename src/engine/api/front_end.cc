@@ -1,0 +1,118 @@
+#include "engine/api/front_end.h"
+
+#include <random>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "checkpoint/download.h"
+#include "engine/api/overflow.h"
+#include "engine/api/reply_filter.h"
+#include "engine/api/request_checks.h"
+#include "text/chat/prompt_writer.h"
+#include "text/json_field.h"
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kExactExcess = 4096;
+
+Sampling read_default_sampling(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / "generation_config.json";
+  Sampling sampling;
+  if (!is_listed(path)) return sampling;
+  const JsonDocument document(read_file(path), path.string());
+  const JsonField file = document.root();
+  const auto read = [&](const char* key, float& value, double least, double most) {
+    if (file[key].present()) value = static_cast<float>(file[key].number(least, most));
+  };
+  read("temperature", sampling.temperature, 0, 100);
+  read("top_p", sampling.top_p, 0, 1);
+  read("min_p", sampling.min_p, 0, 1);
+  read("repetition_penalty", sampling.repetition_penalty, 0.01, 100);
+  if (file["top_k"].present())
+    sampling.top_k = std::max(0, static_cast<int>(file["top_k"].integer(-1, INT32_MAX)));
+  if (!file["do_sample"].boolean_or(true)) sampling.temperature = 0;
+  return sampling;
+}
+
+ModelInfo describe(const LoadedModel& model, const Tokenizer& tokenizer) {
+  const Config& config = model.config();
+  const std::filesystem::path& folder = model.checkpoint.folder();
+  if (tokenizer.size() > config.vocab_size) {
+    fail(
+        "{} defines {} tokens, but config.json's vocab_size is {}. Use the tokenizer that came "
+        "with these weights.",
+        (folder / "tokenizer.json").string(), tokenizer.size(), config.vocab_size);
+  }
+  return {folder,           config.vocab_size, model.plan.sizing.max_model_len,
+          config.bos_token, config.eos_token,  read_default_sampling(folder)};
+}
+
+uint64_t fresh_seed() {
+  std::random_device device;
+  return uint64_t{device()} << 32 | device();
+}
+
+}  // namespace
+
+FrontEnd::FrontEnd(const LoadedModel& model)
+    : tokenizer(tokenizer_file(model.checkpoint.folder())),
+      format(tokenizer, model.checkpoint.folder()),
+      info(describe(model, tokenizer)) {}
+
+// Clients cut their history by the length in the refusal, so it is exact for a near miss.
+Prompt FrontEnd::render(const Conversation& conversation) const try {
+  return format.render_prompt(conversation, size_t{2} * info.max_model_len + kExactExcess);
+} catch (const TooManyTokens& too_many) {
+  throw ContextOverflow(too_many.fewest, info.max_model_len, " or more");
+} catch (const RequestError&) {
+  throw;
+} catch (const Error& error) {
+  throw RequestError(RequestError::Kind::kInvalid, "messages", error.what());
+}
+
+FrontEnd::Prepared FrontEnd::prepare(Request request) const {
+  Sampling& sampling = request.sampling;
+  check_sampling(sampling, info.vocab_size);
+  if (!sampling.seed) sampling.seed = fresh_seed();
+
+  ReplyStart reply_start = ReplyStart::kContent;
+  if (request.conversation) {
+    Prompt prompt = render(*request.conversation);
+    request.prompt = std::move(prompt.tokens);
+    reply_start = prompt.reply_start;
+  }
+  check_prompt(request.prompt, sampling.max_tokens != 0, info.vocab_size, info.max_model_len);
+  std::optional<ReplyParser> parser;
+  if (request.conversation) {
+    parser.emplace(tokenizer, reply_start, request.conversation->tools,
+                   request.conversation->parallel_tool_calls);
+  }
+  std::optional<ReplyConstraint> constraint;
+  if (request.conversation && ReplyConstraint::applies_to(*request.conversation)) {
+    constraint.emplace(trie(), info.eos_token, *request.conversation, reply_start);
+  }
+
+  Prepared prepared;
+  prepared.stream = std::make_shared<Stream::State>(std::move(request.prompt), sampling.n,
+                                                    std::move(request.on_output));
+  const Choice::Setup setup = {info,
+                               tokenizer,
+                               prepared.stream,
+                               std::make_shared<Sampling>(sampling),
+                               StopStrings(sampling.stop),
+                               std::move(parser)};
+  for (int index = 0; index < sampling.n; ++index) {
+    prepared.choices.push_back(std::make_shared<Choice>(setup, index));
+    if (constraint) prepared.choices.back()->filter = std::make_unique<ReplyFilter>(*constraint);
+  }
+  return prepared;
+}
+
+std::shared_ptr<const TokenTrie> FrontEnd::trie() const {
+  std::call_once(trie_built_,
+                 [&] { trie_ = std::make_shared<TokenTrie>(tokenizer, info.vocab_size); });
+  return trie_;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,154 @@
+#include "engine/engine_core.h"
+
+#include "cache/disk/disk_cache.h"
+#include "engine/synthetic_cache.h"
+
+namespace lockstep {
+namespace {
+
+// A shard that could not be read may be readable again, and nothing of the step has been kept. But
+// one that has changed may no longer belong with the weights in memory.
+bool may_pass(const std::exception& error) {
+  return dynamic_cast<const Error*>(&error) != nullptr &&
+         dynamic_cast<const FileChanged*>(&error) == nullptr;
+}
+
+}  // namespace
+
+Arrangement Arrangement::planned(const LoadedModel& model) {
+  return {model.plan.sizing, model.plan.threads, model.options.isa, model.options.cache_dir};
+}
+
+Workshop::Workshop(LoadedModel& model, const Arrangement& arrangement)
+    : pool(arrangement.threads, arrangement.pool_mode),
+      cache(CacheLayout(model.config(), model.options.precision), arrangement.sizing.pool_pages(),
+            arena),
+      executor(model.weights(), cache, {kernels_for(arrangement.isa), pool, model.options.ranks},
+               arrangement.sizing, arrangement.threads, arena) {}
+
+Core::Core(LoadedModel& model, const Arrangement& arrangement)
+    : sizing_(arrangement.sizing),
+      model_(model),
+      ranks_(model.options.ranks),
+      workshop_(model, arrangement),
+      scheduler_(sizing_, open_disk(model, arrangement)),
+      policy_(sizing_.max_depth, sizing_.max_sequences) {
+  if (ranks_ == nullptr) return;
+  orders_.put(sizing_).send(*ranks_, Order::kOpen);
+  ranks_->together([] {});
+}
+
+PrefixCache::Disk Core::open_disk(LoadedModel& model, const Arrangement& arrangement) {
+  if (arrangement.cache_dir.empty() || !sizing_.prefix_caching) return {};
+  const Digest identity = arrangement.cache_identity ? *arrangement.cache_identity
+                                                     : model.cache_identity(arrangement.cache_dir);
+  store_ =
+      std::make_unique<DiskCache>(arrangement.cache_dir, model.options.cache_dir_size, identity);
+  const CacheLayout& layout = workshop_.cache.layout();
+  const PerKind<size_t> in_use =
+      sizing_.max_depth > 0 ? layout.page_bytes : layout.trunk_page_bytes;
+  return {store_.get(),
+          [this, in_use](PageKind kind, int32_t page) {
+            return workshop_.cache.page(kind, page).first(in_use[kind]);
+          },
+          [this](PageKind kind, int32_t page, std::span<std::byte> bytes) {
+            send_page(kind, page, bytes);
+          }};
+}
+
+// Every rank's caches hold the same bytes, so only rank 0 needs the disk.
+void Core::send_page(PageKind kind, int32_t page, std::span<std::byte> bytes) {
+  if (ranks_ == nullptr) return;
+  orders_.put(PageOrder{kind, page, bytes.size()}).send(*ranks_, Order::kPage);
+  ranks_->broadcast(bytes);
+}
+
+void Core::step() {
+  const int depth =
+      sizing_.adaptive_depth ? policy_.choose(scheduler_.running()) : sizing_.max_depth;
+  const Step step = scheduler_.schedule(depth);
+  if (!step.items.empty()) {
+    try {
+      const Stopwatch stopwatch;
+      if (ranks_ != nullptr) orders_.put_step(step).send(*ranks_, Order::kStep);
+      execute(step);
+      account_time(step, stopwatch.seconds());
+      scheduler_.complete(step);
+    } catch (const std::exception& error) {
+      // Other ranks are still in this step.
+      if (ranks_ != nullptr) ranks_->abandon(error.what());
+      if (!may_pass(error)) throw;
+      scheduler_.end_running(Finish::kError, error.what());
+    }
+  }
+  publish();
+}
+
+void Core::execute(const Step& step) {
+  const bool recording = model_.trace || profile_ != nullptr;
+  pool().record_to(recording ? &timeline_ : nullptr);
+  if (recording) timeline_.begin_step("plan");
+  workshop_.executor.run(step);
+  if (!recording) return;
+  timeline_.end_step();
+  pool().record_to(nullptr);
+  if (profile_ != nullptr) profile_->add(timeline_, pool().threads());
+  if (model_.trace)
+    model_.trace->add_step(timeline_, static_cast<int>(step.items.size()), step.rows());
+}
+
+void Core::make_up_step() {
+  const Step step = scheduler_.schedule(0);
+  make_up_history(step, workshop_.cache, model_.config(), model_.kernels);
+  scheduler_.complete(step);
+  publish();
+}
+
+void Core::run_until_idle() {
+  while (!idle()) step();
+}
+
+void Core::compute_logits(const std::vector<int32_t>& tokens, LogitsSink sink) {
+  const auto sequence = std::make_shared<RecordedSequence>(
+      tokens, Sampling{.max_tokens = 0}, model_.config().eos_token, tokens.size());
+  sequence->send_logits_to(std::move(sink));
+  add(sequence);
+  run_until_idle();
+  if (sequence->finish == Finish::kError) throw Error(sequence->detail);
+}
+
+void Core::end_all(Finish finish, const std::string& detail) {
+  scheduler_.end_running(finish, detail);
+  scheduler_.end_waiting(finish, detail);
+  publish();
+}
+
+void Core::account_time(const Step& step, double seconds) {
+  policy_.record(step, seconds);
+  const int rows = step.rows();
+  int decode_rows = 0;
+  for (const StepItem& item : step.items) {
+    if (item.decodes()) decode_rows += item.rows;
+  }
+  decode_seconds_ += seconds * decode_rows / rows;
+  prefill_seconds_ += seconds * (rows - decode_rows) / rows;
+}
+
+// The statistics first, so that whoever has read an output finds it counted.
+void Core::publish() {
+  {
+    const std::lock_guard lock(statistics_mutex_);
+    statistics_ = scheduler_.statistics();
+    statistics_.prefill_seconds = prefill_seconds_;
+    statistics_.decode_seconds = decode_seconds_;
+    statistics_.experts_read_from_disk = model_.weights().experts.disk_reads();
+  }
+  scheduler_.deliver();
+}
+
+Statistics Core::statistics() const {
+  const std::lock_guard lock(statistics_mutex_);
+  return statistics_;
+}
+
+}  // namespace lockstep

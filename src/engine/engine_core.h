@@ -1,0 +1,87 @@
+#pragma once
+
+#include <mutex>
+
+#include "engine/executor/executor.h"
+#include "engine/loaded_model.h"
+#include "engine/profile.h"
+#include "engine/ranks/commands.h"
+#include "engine/scheduler/draft_policy.h"
+#include "engine/scheduler/scheduler.h"
+
+namespace lockstep {
+
+// How work is arranged over loaded weights. Nothing in it changes a result.
+struct Arrangement {
+  Sizing sizing;
+  int threads = 1;
+  Isa isa = Isa::kAuto;
+  std::filesystem::path cache_dir{};
+  // For a folder that no other model will see; spares reading every shard.
+  std::optional<Digest> cache_identity{};
+  ThreadPool::Mode pool_mode = ThreadPool::Mode::kWork;
+
+  // The one that the model's options and memory plan give.
+  static Arrangement planned(const LoadedModel& model);
+};
+
+// What every rank has: threads, caches and an executor.
+struct Workshop {
+  Workshop(LoadedModel& model, const Arrangement& arrangement);
+
+  Arena arena;
+  ThreadPool pool;
+  KvCache cache;
+  Executor executor;
+};
+
+// Rank 0's scheduler and workshop. It has no thread of its own and knows no text.
+class Core {
+ public:
+  Core(LoadedModel& model, const Arrangement& arrangement);
+
+  void add(std::shared_ptr<Sequence> sequence) { scheduler_.add(std::move(sequence)); }
+  bool idle() const { return scheduler_.idle(); }
+  void step();
+  void run_until_idle();
+  // Runs a text, and gives the sink the logits after each of its tokens.
+  void compute_logits(const std::vector<int32_t>& tokens, LogitsSink sink);
+  // For timing only: a step of prefill whose history is made up. It must not reach a prompt's end.
+  void make_up_step();
+  // Ends every sequence.
+  void end_all(Finish finish, const std::string& detail);
+
+  // The only method that another thread may call.
+  Statistics statistics() const;
+
+  // Adds the steps from now on to `profile`, until that is null.
+  void profile_to(Profile* profile) { profile_ = profile; }
+
+  ThreadPool& pool() { return workshop_.pool; }
+  Executor& executor() { return workshop_.executor; }
+  const Scheduler& scheduler() const { return scheduler_; }
+
+ private:
+  PrefixCache::Disk open_disk(LoadedModel& model, const Arrangement& arrangement);
+  void send_page(PageKind kind, int32_t page, std::span<std::byte> bytes);
+  void execute(const Step& step);
+  void account_time(const Step& step, double seconds);
+  void publish();
+
+  const Sizing sizing_;
+  LoadedModel& model_;
+  RankGroup* const ranks_;
+  OrderSheet orders_;
+  Workshop workshop_;
+  std::unique_ptr<PageStore> store_;
+  Scheduler scheduler_;
+  DraftPolicy policy_;
+  Timeline timeline_;
+  Profile* profile_ = nullptr;
+  double prefill_seconds_ = 0;
+  double decode_seconds_ = 0;
+  mutable std::mutex statistics_mutex_;
+  Statistics statistics_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,218 @@
+#include "engine/executor/executor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/stopwatch.h"
+
+namespace lockstep {
+namespace {
+
+// Prompts are scored this many rows at a time, at least.
+constexpr int kScoredRows = 32;
+
+Capacity capacity_of(const Sizing& sizing, int threads) {
+  return {.rows = sizing.max_rows + sizing.max_sequences * sizing.lookahead,
+          .logit_rows = std::max(std::min(kScoredRows, sizing.max_rows),
+                                 sizing.max_sequences * (sizing.max_depth + 1)),
+          .positions = sizing.max_model_len,
+          .threads = threads,
+          .expert_slots = sizing.expert_slots};
+}
+
+PlanShape plan_shape(const Config& config, const Sizing& sizing, const Capacity& capacity) {
+  PlanShape shape = {.max_rows = capacity.rows,
+                     .max_chunks = sizing.max_sequences,
+                     .max_table_pages = sizing.pool_pages(),
+                     .window = config.window,
+                     .hash_layers = config.hash_layers,
+                     .vocab_size = config.vocab_size,
+                     .experts_per_token = config.experts_per_token};
+  // Every sequence lists the pages that it shares.
+  shape.max_table_pages[kHistoryPages] =
+      sizing.max_sequences * ceil_div(sizing.max_model_len, kPageTokens);
+  return shape;
+}
+
+}  // namespace
+
+Executor::Executor(Weights& weights, const KvCache& cache, const Machine& machine,
+                   const Sizing& sizing, int threads, Arena& arena)
+    : config_(weights.config),
+      machine_(machine),
+      place_(weights.sharding.place),
+      least_rows_to_split_(place_.ranks * sizing.least_owned_rows),
+      scratch_(arena, capacity_of(sizing, threads), weights.precision),
+      plan_(plan_shape(config_, sizing, scratch_.capacity()), weights.hash_routes, arena),
+      model_(weights, cache, machine, plan_.shape, sizing.max_depth > 0, scratch_),
+      sampler_(config_.vocab_size, machine.kernels, scratch_),
+      picked_(scratch_.capacity().logit_rows) {
+  chunks_.reserve(sizing.max_sequences);
+  draft_jobs_.reserve(sizing.max_sequences);
+  outcomes_.reserve(2 * draft_jobs_.capacity());
+  logit_rows_.reserve(picked_.size());
+}
+
+void Executor::run(const Step& step) {
+  items_ = step.items;
+  const Stopwatch planning;
+  chunks_.clear();
+  for (const StepItem& item : items_) {
+    chunks_.push_back(
+        {item.tokens.subspan(item.first_position, item.rows), item.first_position, item.tables});
+  }
+  plan_.build(chunks_);
+  plan_seconds_ += planning.seconds();
+
+  model_.forward(plan_, place_.ranks > 1 && plan_.rows >= least_rows_to_split_);
+  for (int index = 0; index < plan_.chunks; ++index) score_prompt(index);
+  sample_and_accept();
+  if (model_.drafter() == nullptr) return;
+  if (place_.ranks > 1) share_sampled();
+  draft(step.draft_depth);
+}
+
+void Executor::score_prompt(int index) {
+  StepItem& item = items_[index];
+  const int prompt_length = item.settings.prompt_length;
+
+  const int end = std::min(item.first_position + item.rows, prompt_length);
+  const int batch = scratch_.capacity().logit_rows;
+  for (int first = std::max(item.first_position, item.first_scored); first < end; first += batch) {
+    const int count = std::min(batch, end - first);
+    logit_rows_.clear();
+    for (int i = 0; i < count; ++i)
+      logit_rows_.push_back(plan_.row_starts[index] + first + i - item.first_position);
+    const Rows<float> logits = model_.logits(logit_rows_);
+    if (!place_.leads()) continue;
+    for (int i = 0; i < count; ++i) {
+      if (std::isnan(machine_.kernels.finite_max(logits[i], config_.vocab_size)))
+        item.failed = true;
+      if (item.logits_sink != nullptr)
+        (*item.logits_sink)(first + i, {logits[i], logits[i] + config_.vocab_size});
+    }
+    const std::optional<int> top = item.settings.sampling->prompt_logprobs;
+    if (!top) continue;
+    // The logits at a position score the token after it.
+    const int scored = std::min(count, prompt_length - 1 - first);
+    machine_.pool.run(scored, [&](int i, int thread) {
+      picked_[i].id = item.tokens[first + i + 1];
+      sampler_.score(logits[i], *top, picked_[i], thread);
+    });
+    item.scored.insert(item.scored.end(), picked_.begin(), picked_.begin() + scored);
+  }
+}
+
+// Every row samples as if the drafts before it were right. They are kept for as long as they were.
+void Executor::sample_and_accept() {
+  logit_rows_.clear();
+  for (int index = 0; index < plan_.chunks; ++index) {
+    if (!items_[index].samples) continue;
+    const int end = plan_.row_starts[index + 1];
+    for (int row = end - items_[index].drafts - 1; row < end; ++row) logit_rows_.push_back(row);
+  }
+  if (logit_rows_.empty()) return;
+  const Rows<float> logits = model_.logits(logit_rows_);
+  if (!place_.leads()) return;
+
+  machine_.pool.enter("sampling");
+  ThreadPool* const helpers = logit_rows_.size() == 1 ? &machine_.pool : nullptr;
+  machine_.pool.run(static_cast<int>(logit_rows_.size()), [&](int i, int thread) {
+    const StepItem& item = items_[plan_.chunk_of_row[logit_rows_[i]]];
+    const int length = plan_.positions[logit_rows_[i]] + 1;
+    Token& token = picked_[i] = {};
+    token.id = sampler_.sample(logits[i], item.settings, item.tokens.first(length),
+                               item.masks[length - item.length], thread, helpers);
+    const std::optional<int> top = item.settings.sampling->logprobs;
+    if (top && token.id != kNoToken) sampler_.score(logits[i], *top, token, thread);
+  });
+
+  int first = 0;
+  for (StepItem& item : items_) {
+    if (!item.samples) continue;
+    for (int i = 0; i <= item.drafts && !item.failed; ++i) {
+      trace(item, item.length + i, "logits", config_.layers, logits[first + i]);
+      item.failed = picked_[first + i].id == kNoToken;
+      if (item.failed) break;
+      const int32_t token = item.sampled.emplace_back(std::move(picked_[first + i])).id;
+      if (std::exchange(item.tokens[item.length + i], token) != token) break;
+    }
+    first += item.drafts + 1;
+  }
+}
+
+// All but the last of an item's sampled tokens are its drafts, which every rank has.
+void Executor::share_sampled() {
+  outcomes_.clear();
+  for (const StepItem& item : items_) {
+    outcomes_.push_back(static_cast<int32_t>(item.sampled.size()));
+    outcomes_.push_back(item.sampled.empty() ? kNoToken : item.sampled.back().id);
+  }
+  machine_.ranks->broadcast(std::as_writable_bytes(std::span(outcomes_)));
+  for (size_t i = 0; i < items_.size(); ++i) {
+    const int32_t count = outcomes_[2 * i];
+    items_[i].sampled.resize(count);
+    if (count > 0) items_[i].tokens[items_[i].length + count - 1] = outcomes_[2 * i + 1];
+  }
+}
+
+void Executor::draft(int depth) {
+  machine_.pool.enter("drafter");
+  draft_jobs_.clear();
+  for (StepItem& item : items_) {
+    const int length = item.length + static_cast<int>(item.sampled.size());
+    const bool sampled = !item.sampled.empty();
+    // The last token that fits is sampled, never drafted.
+    item.next_drafts = sampled ? std::clamp(item.max_length - length - 1, 0, depth) : 0;
+    draft_jobs_.push_back({item.tokens.first(length),
+                           sampled ? length - 1 : item.first_position + item.rows - item.drafts,
+                           item.next_drafts});
+  }
+  model_.drafter()->draft(plan_, draft_jobs_, *this);
+}
+
+void Executor::sample(int index, std::span<const int32_t> jobs, Rows<float> logits,
+                      std::span<int32_t> tokens) {
+  const auto length_of = [&](int i) {
+    return static_cast<int>(draft_jobs_[jobs[i]].tokens.size()) + index;
+  };
+  const int count = static_cast<int>(jobs.size());
+  for (int i = 0; i < count; ++i)
+    trace(items_[jobs[i]], length_of(i), kDraftLogits, index, logits[i]);
+  machine_.pool.enter("sampling");
+  ThreadPool* const helpers = count == 1 ? &machine_.pool : nullptr;
+  machine_.pool.run(place_.leads() ? count : 0, [&](int i, int thread) {
+    const StepItem& item = items_[jobs[i]];
+    const int32_t token = sampler_.sample(logits[i], item.settings, item.tokens.first(length_of(i)),
+                                          nullptr, thread, helpers);
+    // Any token will do as a draft, if the drafter has failed.
+    tokens[i] = std::max(token, 0);
+  });
+  if (place_.ranks > 1) machine_.ranks->broadcast(std::as_writable_bytes(tokens));
+  for (int i = 0; i < count; ++i) items_[jobs[i]].tokens[length_of(i)] = tokens[i];
+}
+
+void Executor::trace(const StepItem& item, int length, std::string_view operation, int layer,
+                     const float* logits) const {
+  if (!tracer_) return;
+  tracer_({item.tokens.first(length), operation, layer,
+           std::as_bytes(std::span(logits, config_.vocab_size))});
+}
+
+void Executor::set_tracer(Tracer tracer) {
+  tracer_ = std::move(tracer);
+  model_.set_observer([this](const Observation& seen) {
+    // A drafter's own rows are not a function of their tokens alone; its logits are traced instead.
+    if (&seen.plan != &plan_) return;
+    for (int row = seen.valid.begin; row < seen.valid.end; ++row) {
+      const StepItem& item = items_[plan_.chunk_of_row[row]];
+      tracer_({item.tokens.first(plan_.positions[row] + 1),
+               seen.operation,
+               seen.layer,
+               {seen.rows[row], seen.row_bytes}});
+    }
+  });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,73 @@
+#include "engine/ranks/agreement.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <set>
+
+#include "base/error.h"
+#include "base/system_limits.h"
+#include "checkpoint/identity.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The same on two ranks only if they read the same files on the same host.
+std::string local_identity(const Checkpoint& checkpoint) {
+  std::set<const File*> shards;
+  for (const auto& [name, tensor] : checkpoint.tensors()) shards.insert(tensor.file.get());
+  std::set<fs::path> paths = {checkpoint.folder() / "config.json"};
+  for (const File* shard : shards) paths.insert(shard->path());
+
+  std::string identity = host_identity();
+  for (const fs::path& path : paths) {
+    struct stat status {};
+    if (::stat(path.c_str(), &status) != 0) fail("{} has gone. Restore it.", path.string());
+    identity += fmt::format(" {}:{}", status.st_dev, status.st_ino);
+  }
+  return identity;
+}
+
+fs::path memo_folder(const Options& options) {
+  if (!options.cache_dir.empty()) return options.cache_dir;
+  if (const char* cache = std::getenv("XDG_CACHE_HOME")) return fs::path(cache) / "lockstep";
+  if (const char* home = std::getenv("HOME")) return fs::path(home) / ".cache/lockstep";
+  return {};
+}
+
+}  // namespace
+
+void require_same_model(RankGroup& ranks, const Checkpoint& checkpoint, const Options& options,
+                        int threads) {
+  ranks.require_same("precision", std::string(name_of(options.precision)),
+                     "Give every rank the same --precision.");
+  std::string identity;
+  ranks.together([&] { identity = local_identity(checkpoint); });
+  if (std::ranges::count(ranks.all_gather(identity), identity) == ranks.place().ranks) return;
+
+  ranks.together([&] {
+    ThreadPool pool(threads);
+    identity = to_hex(weights_identity(checkpoint, memo_folder(options), pool, options.progress));
+  });
+  ranks.require_same("weights", identity, "Give every rank a copy of the same checkpoint.");
+}
+
+Sizing common_sizing(RankGroup& ranks, Sizing own) {
+  for (const std::string& bytes :
+       ranks.all_gather({reinterpret_cast<const char*>(&own), sizeof own})) {
+    Sizing other;
+    std::memcpy(&other, bytes.data(), sizeof other);
+    for (int Sizing::*limit :
+         {&Sizing::max_model_len, &Sizing::max_sequences, &Sizing::history_pages,
+          &Sizing::restore_points, &Sizing::expert_slots}) {
+      own.*limit = std::min(own.*limit, other.*limit);
+    }
+  }
+  return own;
+}
+
+}  // namespace lockstep

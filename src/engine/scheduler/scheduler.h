@@ -1,0 +1,58 @@
+#pragma once
+
+#include <deque>
+
+#include "engine/scheduler/scheduler_config.h"
+#include "engine/scheduler/sequence.h"
+#include "lockstep/engine.h"
+
+namespace lockstep {
+
+// Decides what each step computes, and keeps the books on sequences and pages. It sees no tensor.
+class Scheduler {
+ public:
+  explicit Scheduler(const Sizing& sizing, PrefixCache::Disk disk = {});
+
+  void add(std::shared_ptr<Sequence> sequence);
+  bool idle() const { return running_.empty() && waiting_.empty(); }
+  int running() const { return static_cast<int>(running_.size()); }
+
+  // The next step, which may be empty. Follow it with complete() or end_running().
+  Step schedule(int draft_depth);
+  void complete(const Step& step);
+  void end_running(Finish finish, const std::string& detail);
+  void end_waiting(Finish finish, const std::string& detail);
+  // Lets the sequences pass on what the calls above gave them.
+  void deliver();
+
+  Statistics statistics() const;
+  // Throws unless the page accounts balance.
+  void audit() const;
+
+ private:
+  using Handle = std::shared_ptr<Sequence>;
+
+  void drop_cancelled();
+  bool cover_history(Sequence& sequence, int end);
+  bool grow_running();
+  void admit();
+  std::deque<Handle>::iterator next_to_admit();
+  bool awaits_running(const Sequence& sequence) const;
+  bool start(Sequence& sequence);
+  void share_rows();
+  void fill_item(Sequence& sequence, StepItem& item, int draft_depth);
+  void take_tokens(Sequence& sequence, const StepItem& item);
+  void release(Sequence& sequence);
+  void end(const Handle& sequence, Finish finish, const std::string& detail);
+
+  const Sizing sizing_;
+  PagePools pools_;
+  PrefixCache prefixes_;
+  std::vector<Handle> running_;  // oldest first; items_[i] belongs to running_[i]
+  std::deque<Handle> waiting_;
+  std::vector<StepItem> items_;
+  std::vector<Handle> to_deliver_;
+  Statistics statistics_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "base/stopwatch.h"
+#include "cache/prefix_cache.h"
+#include "engine/scheduler/step.h"
+
+namespace lockstep {
+
+// Limits what a sequence may sample next, as a function of the tokens that it has been given.
+class TokenFilter {
+ public:
+  virtual ~TokenFilter() = default;
+
+  virtual void accept(int32_t token) = 0;
+  // Returns how many of the drafts may follow, n, and sets masks[i] for i <= n to what may follow
+  // the first i. A mask has a bit for every token of the model, and lives until the next call.
+  virtual int mask_rows(std::span<const int32_t> drafts, RowMasks& masks) = 0;
+};
+
+// One choice of one request, as the scheduler sees it. What becomes of its tokens is up to the
+// subclass. Only the engine's thread touches it.
+class Sequence {
+ public:
+  // The reply stops at `longest` tokens in all, if max_tokens does not stop it first.
+  Sequence(std::vector<int32_t> prompt, std::shared_ptr<const Sampling> request, uint64_t key,
+           int32_t eos_token, int longest);
+  virtual ~Sequence() = default;
+
+  virtual bool cancelled() const = 0;
+  // Takes the next token; returns why the reply ends with it, if it does. Length is not its
+  // concern.
+  virtual Finish add(const Token& token) = 0;
+  virtual void add_prompt_score(const Token& token) = 0;
+  // Called after each step that it had a part in. `finish` is set by the last call.
+  virtual void deliver() = 0;
+
+  std::span<const int32_t> known() const { return std::span(tokens).first(length); }
+  bool is_end_token(int32_t token) const;
+
+  const std::shared_ptr<const Sampling> sampling;  // shared by the choices of a request
+  const SamplerSettings settings;
+  const int max_length;
+  const Stopwatch age;
+  std::unique_ptr<TokenFilter> filter;
+  LogitsSink logits_sink;  // gets the logits after each prompt token
+
+  std::vector<int32_t> tokens;  // `length` known ones, `drafts` guesses, and spare room
+  int length;
+  int drafts = 0;
+  int computed = 0;  // how many tokens the caches hold
+  int first_scored;  // the first position whose logits are still wanted
+  bool started = false;
+  BlockTables tables;
+  PrefixCache::Hold hold;
+
+  Usage usage;
+  Finish finish = Finish::kNone;
+  std::string detail;
+};
+
+// A sequence that only records its tokens, for tools that need no text.
+class RecordedSequence : public Sequence {
+ public:
+  RecordedSequence(std::vector<int32_t> prompt, const Sampling& request, int32_t eos_token,
+                   int longest);
+
+  bool cancelled() const override { return cancel; }
+  Finish add(const Token& token) override;
+  void add_prompt_score(const Token& token) override { prompt_scores.push_back(token); }
+  void deliver() override {}
+
+  // Asks for the logits after every prompt token.
+  void send_logits_to(LogitsSink sink);
+
+  bool cancel = false;
+  std::vector<Token> reply;
+  std::vector<Token> prompt_scores;
+};
+
+}  // namespace lockstep

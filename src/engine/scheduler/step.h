@@ -1,0 +1,57 @@
+#pragma once
+
+// What the scheduler and the executor exchange: token ids, page numbers and settings one way, token
+// ids and log-probabilities the other.
+
+#include <functional>
+#include <vector>
+
+#include "cache/pages.h"
+#include "engine/executor/sampler.h"
+#include "lockstep/options.h"
+
+namespace lockstep {
+
+using LogitsSink = std::function<void(int position, std::span<const float> logits)>;
+// For each row that samples, a bit for each token that it may pick; null for any.
+using RowMasks = std::array<const uint32_t*, kMaxSpeculativeTokens + 1>;
+
+// One sequence's part of a step.
+struct StepItem {
+  // The `length` known tokens, then the drafts to verify, then room. The executor writes the tokens
+  // that it samples after the known ones, and the next drafts after those.
+  std::span<int32_t> tokens;
+  int length = 0;
+  int max_length = 0;
+  int first_position = 0;
+  int rows = 0;
+  int drafts = 0;        // the last rows
+  bool samples = false;  // whether the rows reach the end of the known tokens, and more are wanted
+  int first_scored =
+      0;  // the first position whose logits the request wants; past the prompt for none
+  PerKind<BlockTableView> tables;
+  SamplerSettings settings;
+  RowMasks masks{};
+  const LogitsSink* logits_sink = nullptr;
+
+  // Results.
+  std::vector<Token> sampled;  // the accepted drafts and one more
+  std::vector<Token> scored;   // prompt tokens
+  int next_drafts = 0;
+  bool failed = false;  // a logit was not finite
+
+  bool decodes() const { return samples && rows == drafts + 1 && length > settings.prompt_length; }
+};
+
+struct Step {
+  std::span<StepItem> items;
+  int draft_depth = 0;
+
+  int rows() const {
+    int sum = 0;
+    for (const StepItem& item : items) sum += item.rows;
+    return sum;
+  }
+};
+
+}  // namespace lockstep

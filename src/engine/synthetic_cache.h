@@ -1,0 +1,14 @@
+#pragma once
+
+#include "engine/scheduler/step.h"
+#include "model/kv_cache.h"
+
+namespace lockstep {
+
+// Fills the history pages of a step's rows with random entries and keys, in a small part of the
+// time that computing them takes. Later steps then cost what they would at that depth, but their
+// results mean nothing.
+void make_up_history(const Step& step, const KvCache& cache, const Config& config,
+                     const Kernels& kernels);
+
+}  // namespace lockstep

@@ -1,0 +1,201 @@
+#include "text/chat/prompt_format.h"
+
+#include "base/error.h"
+#include "text/chat/prompt_texts.h"
+#include "text/chat/prompt_writer.h"
+#include "text/chat/turns.h"
+#include "text/control_tokens.h"
+#include "text/json_field.h"
+#include "text/python_json.h"
+#include "text/utf8.h"
+
+namespace lockstep {
+namespace {
+
+std::string respell(std::string_view json, std::string source) {
+  return JsonDocument(json, std::move(source)).root().python_json();
+}
+
+std::string describe(const Tool& tool) {
+  return fmt::format(R"({{"name": {}, "description": {}, "parameters": {}}})",
+                     python_json_string(tool.name), python_json_string(tool.description),
+                     respell(tool.parameters, "the schema of tool " + excerpt(tool.name)));
+}
+
+// Writes one conversation.
+class Renderer {
+ public:
+  Renderer(const Tokenizer& tokenizer, const PromptTexts& texts, const Conversation& conversation,
+           size_t most_tokens)
+      : texts_(texts),
+        conversation_(conversation),
+        turns_(arrange_turns(conversation)),
+        out_(tokenizer, most_tokens) {}
+
+  Prompt render() {
+    out_.control(kBosToken);
+    if (conversation_.thinking && conversation_.effort != Effort::kLow) {
+      write_text(conversation_.effort == Effort::kMax ? PromptTexts::kMaxEffort
+                                                      : PromptTexts::kHighEffort);
+    }
+    for (size_t index = 0; index < turns_.messages.size(); ++index) {
+      write_turn(index);
+      write_ending(index);
+    }
+    // With thinking on, the call can only be enforced once the reasoning has ended.
+    if (conversation_.tool_choice == ToolChoice::kRequired && state_ == State::kContent) {
+      open_calls();
+      return {out_.finish(), ReplyStart::kToolCalls};
+    }
+    return {out_.finish(),
+            state_ == State::kReasoning ? ReplyStart::kReasoning : ReplyStart::kContent};
+  }
+
+ private:
+  // What the text so far ends in.
+  enum class State { kPreamble, kQuestion, kReasoning, kContent, kClosed };
+
+  bool is_last(size_t index) const { return index + 1 == turns_.messages.size(); }
+  bool keeps_reasoning(size_t index) const {
+    return conversation_.thinking && index >= turns_.first_with_reasoning;
+  }
+
+  void write_turn(size_t index) {
+    const Message& message = turns_.messages[index];
+    if (message.role == Role::kAssistant) {
+      write_answer(index);
+      return;
+    }
+    if (message.role == Role::kLatestReminder) out_.control(kReminderToken);
+    if (is_user_side(message.role)) out_.control(kUserToken);
+    out_.text(message.content);
+    if (message.role == Role::kSystem || message.role == Role::kDeveloper) {
+      write_declarations(message);
+    }
+    // A system message in mid-conversation awaits an answer as a user's does.
+    if (is_user_side(message.role) || (message.role == Role::kSystem && state_ == State::kClosed)) {
+      state_ = State::kQuestion;
+    }
+  }
+
+  void write_declarations(const Message& message) {
+    if (!message.tools.empty()) {
+      out_.text("\n\n");
+      write_text(PromptTexts::kToolsHead);
+      for (const Tool& tool : message.tools) {
+        out_.text(&tool == message.tools.data() ? "" : "\n").text(describe(tool));
+      }
+      write_text(PromptTexts::kToolsTail);
+    }
+    if (!message.response_schema.empty()) {
+      out_.text("\n\n");
+      write_text(PromptTexts::kSchemaHead);
+      out_.text(respell(message.response_schema, "the response schema"));
+      write_text(PromptTexts::kSchemaTail);
+    }
+  }
+
+  void write_answer(size_t index) {
+    const Message& message = turns_.messages[index];
+    const bool continued = is_last(index) && conversation_.continue_last_message;
+    const bool answers_task = index > 0 && !turns_.messages[index - 1].task.empty();
+    if (keeps_reasoning(index) && !answers_task) {
+      out_.text(message.reasoning);
+      if (continued && message.content.empty() && message.tool_calls.empty()) {
+        state_ = State::kReasoning;
+        return;
+      }
+      out_.control(kEndThinkToken);
+    }
+    out_.text(message.content);
+    if (!message.tool_calls.empty()) {
+      open_calls();
+      for (const ToolCall& call : message.tool_calls) write_call(call);
+      close_tag("tool_calls");
+    }
+    state_ = continued || message.omit_eos ? State::kContent : State::kClosed;
+    if (state_ == State::kClosed) out_.control(kEosToken);
+  }
+
+  // What follows a turn when the assistant speaks next.
+  void write_ending(size_t index) {
+    if (is_last(index)) {
+      if (!conversation_.open_reply) return;
+    } else if (const Role next = turns_.messages[index + 1].role;
+               next != Role::kAssistant && next != Role::kLatestReminder) {
+      return;
+    }
+    const std::string& task = turns_.messages[index].task;
+    if (!task.empty()) {
+      if (task == "action") open_answer(conversation_.thinking);
+      out_.control(fmt::format("<｜{}｜>", task));
+      state_ = State::kContent;
+    } else if (state_ == State::kQuestion) {
+      open_answer(keeps_reasoning(index));
+    }
+  }
+
+  void open_answer(bool with_reasoning) {
+    out_.control(kAssistantToken).control(with_reasoning ? kThinkToken : kEndThinkToken);
+    state_ = with_reasoning ? State::kReasoning : State::kContent;
+  }
+
+  void open_calls() {
+    out_.text("\n\n");
+    open_tag("tool_calls").text("\n");
+  }
+
+  void write_call(const ToolCall& call) {
+    open_tag(fmt::format(R"(invoke name="{}")", call.name)).text("\n");
+    const std::unique_ptr<JsonDocument> arguments = try_parse_json(call.arguments);
+    if (arguments && arguments->root().is_object()) {
+      const auto members = arguments->root().members();
+      for (const auto& [key, value] : members) {
+        write_parameter(key, value.is_string(),
+                        value.is_string() ? value.string() : value.python_json());
+      }
+      if (members.empty()) out_.text("\n");
+    } else {
+      write_parameter("arguments", true, call.arguments);
+    }
+    close_tag("invoke").text("\n");
+  }
+
+  void write_parameter(std::string_view key, bool is_string, std::string_view value) {
+    open_tag(fmt::format(R"(parameter name="{}" string="{}")", key, is_string)).text(value);
+    close_tag("parameter").text("\n");
+  }
+
+  PromptWriter& open_tag(std::string_view tag) {
+    return out_.text("<").control(kDsmlToken).text(tag).text(">");
+  }
+  PromptWriter& close_tag(std::string_view tag) {
+    return out_.text("</").control(kDsmlToken).text(tag).text(">");
+  }
+  void write_text(PromptTexts::Name name) { out_.markup(texts_.get(name)); }
+
+  const PromptTexts& texts_;
+  const Conversation& conversation_;
+  const Turns turns_;
+  PromptWriter out_;
+  State state_ = State::kPreamble;
+};
+
+}  // namespace
+
+PromptFormat::PromptFormat(Tokenizer tokenizer, const std::filesystem::path& model_folder)
+    : tokenizer_(std::move(tokenizer)), texts_(std::make_shared<PromptTexts>(model_folder)) {}
+
+std::vector<int32_t> PromptFormat::render(const Conversation& conversation) const {
+  return render_prompt(conversation).tokens;
+}
+
+Prompt PromptFormat::render_prompt(const Conversation& conversation, size_t most_tokens) const {
+  // Only V4.1's tokenizer has this token.
+  if (tokenizer_.find("<｜System｜>")) {
+    fail("the chat format of DeepSeek V4.1 is not supported yet; use a V4 model or a raw prompt");
+  }
+  return Renderer(tokenizer_, *texts_, conversation, most_tokens).render();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "lockstep/conversation.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace lockstep {
+
+class PromptTexts;
+
+// Where in its reply the model stands when the prompt ends.
+enum class ReplyStart { kReasoning, kContent, kToolCalls };
+
+struct Prompt {
+  std::vector<int32_t> tokens;
+  ReplyStart reply_start = ReplyStart::kContent;
+};
+
+// DeepSeek V4's chat format; see docs/prompts.md. Control tokens appear only where the template
+// puts them: what a user or a tool wrote stays text. Threads may share one.
+class PromptFormat {
+ public:
+  PromptFormat(Tokenizer tokenizer, const std::filesystem::path& model_folder);
+
+  std::vector<int32_t> render(const Conversation& conversation) const;
+  // The same tokens, and what a ReplyParser needs to know about them. May throw TooManyTokens.
+  Prompt render_prompt(const Conversation& conversation, size_t most_tokens = SIZE_MAX) const;
+
+ private:
+  Tokenizer tokenizer_;
+  std::shared_ptr<const PromptTexts> texts_;
+};
+
+}  // namespace lockstep

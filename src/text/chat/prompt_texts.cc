@@ -1,0 +1,147 @@
+#include "text/chat/prompt_texts.h"
+
+#include <algorithm>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "text/chat/python_constants.h"
+#include "text/control_tokens.h"
+#include "text/json_field.h"
+
+namespace lockstep {
+namespace {
+
+using Texts = PromptTexts::Texts;
+using enum PromptTexts::Name;
+
+constexpr const char* kStringsFile = "prompt_strings.json";
+constexpr const char* kEncoderFile = "encoding/encoding_dsv4.py";
+
+struct Fallback {
+  const char* subject;  // For the warning. Null where another text's warning covers this one.
+  const char* text;
+};
+
+constexpr Fallback kFallbacks[kCount] = {
+    {"the tool section",
+     "# Tools\n\nTo use tools, end your answer with a block of this form, with one invoke for each "
+     "call:\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"TOOL\">\n"
+     "<｜DSML｜parameter name=\"KEY\" string=\"true\">VALUE</｜DSML｜parameter>\n"
+     "</｜DSML｜invoke>\n</｜DSML｜tool_calls>\n\n"
+     "Write a value that is not a string as JSON, with string=\"false\". The tools are:\n\n"},
+    {nullptr, "\n"},
+    {"response formats", "Answer with JSON that fits this schema:\n"},
+    {nullptr, ""},
+    // Without the files, the checkpoint may be a preview, where this level adds nothing.
+    {"high reasoning effort", ""},
+    {"maximum reasoning effort",
+     "Take as long as you need, and check each step before you answer.\n\n"},
+};
+
+Texts read_strings_file(const std::filesystem::path& path) {
+  const JsonDocument document(read_file(path), path.string());
+  const auto find = [&](std::string_view key) -> std::optional<std::string> {
+    const JsonField field = document.root()[key];
+    if (!field.present()) return std::nullopt;
+    return field.string();
+  };
+  Texts texts;
+  texts[kToolsHead] = find("tools_head_v4");
+  texts[kToolsTail] = find("tools_tail");
+  texts[kSchemaHead] = find("response_format_head");
+  if (texts[kSchemaHead]) texts[kSchemaTail] = "";
+  if (find("effort_b")) {
+    texts[kHighEffort] = find("effort_a");
+    texts[kMaxEffort] = find("effort_b");
+  } else if (find("effort_a")) {
+    texts[kHighEffort] = "";
+    texts[kMaxEffort] = find("effort_a");
+  }
+  return texts;
+}
+
+// Does what the encoder's `str.format` does. Nothing if a field is not one of its tokens.
+std::optional<std::string> fill_in_tokens(std::string_view pattern) {
+  constexpr std::pair<std::string_view, std::string_view> kFields[] = {
+      {"{{", "{"},
+      {"}}", "}"},
+      {"{dsml_token}", kDsmlToken},
+      {"{thinking_start_token}", kThinkToken},
+      {"{thinking_end_token}", kEndThinkToken}};
+  std::string text;
+  while (true) {
+    const size_t brace = pattern.find_first_of("{}");
+    text += pattern.substr(0, brace);
+    if (brace == std::string_view::npos) return text;
+    pattern.remove_prefix(brace);
+    const auto* field = std::find_if(std::begin(kFields), std::end(kFields), [&](const auto& pair) {
+      return pattern.starts_with(pair.first);
+    });
+    if (field == std::end(kFields)) return std::nullopt;
+    text += field->second;
+    pattern.remove_prefix(field->first.size());
+  }
+}
+
+Texts read_encoder_file(const std::filesystem::path& path) {
+  const PythonConstants constants = read_python_constants(read_file(path));
+  const auto find = [&](std::string_view name) -> std::optional<std::string> {
+    const auto found = constants.find(name);
+    if (found == constants.end()) return std::nullopt;
+    return found->second;
+  };
+  Texts texts;
+  const auto read_template = [&](std::string_view name, std::string_view field,
+                                 PromptTexts::Name head, PromptTexts::Name tail) {
+    const std::string pattern = find(name).value_or("");
+    const size_t at = pattern.find(field);
+    if (at == std::string::npos) return;
+    texts[head] = fill_in_tokens(pattern.substr(0, at));
+    texts[tail] = fill_in_tokens(pattern.substr(at + field.size()));
+    if (!texts[head] || !texts[tail]) texts[head] = texts[tail] = std::nullopt;
+  };
+  read_template("TOOLS_TEMPLATE", "{tool_schemas}", kToolsHead, kToolsTail);
+  read_template("response_format_template", "{schema}", kSchemaHead, kSchemaTail);
+  texts[kHighEffort] = find("REASONING_EFFORT_PROMPTS.high");
+  texts[kMaxEffort] = find("REASONING_EFFORT_PROMPTS.max");
+  if (!texts[kMaxEffort] && find("REASONING_EFFORT_MAX")) {
+    texts[kHighEffort] = "";
+    texts[kMaxEffort] = find("REASONING_EFFORT_MAX");
+  }
+  return texts;
+}
+
+Texts read_texts(const std::filesystem::path& folder) {
+  Texts texts;
+  if (is_listed(folder / kStringsFile)) texts = read_strings_file(folder / kStringsFile);
+  if (is_listed(folder / kEncoderFile)) {
+    const Texts others = read_encoder_file(folder / kEncoderFile);
+    for (size_t i = 0; i < texts.size(); ++i) {
+      if (!texts[i]) texts[i] = others[i];
+    }
+  }
+  return texts;
+}
+
+}  // namespace
+
+std::string PromptTexts::get(Name name) const {
+  const std::lock_guard lock(mutex_);
+  if (!texts_) texts_ = read_texts(folder_);
+  std::optional<std::string>& text = (*texts_)[name];
+  if (text) return *text;
+
+  const Fallback& fallback = kFallbacks[name];
+  if (fallback.subject != nullptr) {
+    const std::filesystem::path encoder = folder_ / kEncoderFile;
+    log_warning(
+        "{} {}, so the prompt has {} for {}, and answers may be worse; download that file from "
+        "the model's repository, or add the text to {}",
+        encoder.string(), is_listed(encoder) ? "lacks a text" : "is missing",
+        *fallback.text == '\0' ? "no text" : "Lockstep's own wording", fallback.subject,
+        kStringsFile);
+  }
+  return text.emplace(fallback.text);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,116 @@
+#include "text/chat/turns.h"
+
+#include <algorithm>
+#include <span>
+#include <string_view>
+#include <unordered_map>
+
+namespace lockstep {
+namespace {
+
+using CallOrder = std::unordered_map<std::string_view, size_t>;
+
+bool joins_user_turn(const Message& message) {
+  return message.role == Role::kUser || message.role == Role::kTool;
+}
+
+// Results go in the order of their calls, in the places that results had.
+Message join_user_turn(std::span<const Message> parts, const CallOrder& order) {
+  std::vector<std::pair<size_t, const Message*>> results;
+  for (const Message& part : parts) {
+    if (part.role != Role::kTool) continue;
+    const auto call = order.find(part.tool_call_id);
+    results.emplace_back(call == order.end() ? 0 : call->second, &part);
+  }
+  std::sort(results.begin(), results.end());  // Addresses break ties, in the order sent.
+
+  Message turn{.role = Role::kUser, .task = parts.back().task};
+  auto result = results.begin();
+  for (const Message& part : parts) {
+    if (&part != parts.data()) turn.content += "\n\n";
+    if (part.role == Role::kTool) {
+      turn.content.append("<tool_result>").append(result->second->content).append("</tool_result>");
+      ++result;
+    } else {
+      turn.content += part.content;
+    }
+  }
+  return turn;
+}
+
+std::vector<Message> join_user_turns(std::span<const Message> messages) {
+  std::vector<Message> turns;
+  CallOrder order;
+  while (!messages.empty()) {
+    const Message& message = messages.front();
+    size_t count = 1;
+    if (joins_user_turn(message)) {
+      while (count < messages.size() && joins_user_turn(messages[count]) &&
+             messages[count - 1].task.empty()) {
+        ++count;
+      }
+      turns.push_back(join_user_turn(messages.first(count), order));
+    } else {
+      turns.push_back(message);
+    }
+    if (!message.tool_calls.empty()) order = CallOrder();
+    for (size_t i = 0; i < message.tool_calls.size(); ++i) {
+      if (!message.tool_calls[i].id.empty()) order[message.tool_calls[i].id] = i;
+    }
+    messages = messages.subspan(count);
+  }
+  return turns;
+}
+
+// Claude Code sends this line, and changes it with every request, so no prefix would be cached.
+void drop_billing_header(std::string& content) {
+  if (!content.starts_with("x-anthropic-billing-header")) return;
+  content.erase(0, content.find_first_not_of("\r\n", content.find('\n')));
+}
+
+// A system message later in the conversation will not do: the tools would move when it arrived.
+Message& leading_system_message(std::vector<Message>& messages) {
+  const auto first = std::find_if(messages.begin(), messages.end(), [](const Message& message) {
+    return message.role != Role::kLatestReminder;
+  });
+  if (first != messages.end() && first->role == Role::kSystem) return *first;
+  return *messages.insert(messages.begin(), Message{.role = Role::kSystem});
+}
+
+// Drops the developer messages before the last user turn, and returns that turn's index.
+size_t drop_before_last_user_turn(std::vector<Message>& messages) {
+  const auto last = std::find_if(messages.rbegin(), messages.rend(),
+                                 [](const Message& message) { return is_user_side(message.role); });
+  if (last == messages.rend()) return 0;
+  const auto end = last.base() - 1;
+  const auto kept = std::remove_if(messages.begin(), end, [](const Message& message) {
+    return message.role == Role::kDeveloper;
+  });
+  const auto turn = messages.erase(kept, end);
+  return turn - messages.begin();
+}
+
+}  // namespace
+
+Turns arrange_turns(const Conversation& conversation) {
+  Turns turns{join_user_turns(conversation.messages)};
+  if (!conversation.tools.empty() || !conversation.response_schema.empty()) {
+    Message& system = leading_system_message(turns.messages);
+    if (!conversation.tools.empty()) system.tools = conversation.tools;
+    if (!conversation.response_schema.empty()) {
+      system.response_schema = conversation.response_schema;
+    }
+  }
+
+  bool has_tools = false;
+  for (Message& message : turns.messages) {
+    if (message.role == Role::kSystem) drop_billing_header(message.content);
+    has_tools = has_tools || !message.tools.empty();
+  }
+  if (conversation.thinking && conversation.drop_thinking && !has_tools) {
+    turns.first_with_reasoning = drop_before_last_user_turn(turns.messages);
+  }
+  return turns;
+}
+
+}  // namespace lockstep

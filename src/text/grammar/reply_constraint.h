@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "lockstep/conversation.h"
+#include "text/chat/prompt_format.h"
+#include "text/grammar/call_matcher.h"
+#include "text/grammar/json_matcher.h"
+#include "text/grammar/token_trie.h"
+
+namespace lockstep {
+
+// Which tokens may come next in a reply; docs/constraints.md has the rules. Its state is a function
+// of the tokens alone, some token is always allowed, and copies are cheap.
+class ReplyConstraint {
+ public:
+  // Without this, every token is always allowed.
+  static bool applies_to(const Conversation& conversation);
+
+  // Compiles the conversation's schemas. Throws RequestError.
+  ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t eos_token,
+                  const Conversation& conversation, ReplyStart start);
+
+  // Returns false, and changes nothing, if the token is not allowed.
+  bool accept(int32_t token);
+  bool allows(int32_t token) const { return ReplyConstraint(*this).accept(token); }
+  // Null if every token is allowed. Otherwise it fills `storage` and points there.
+  const uint32_t* mask(TokenMask& storage) const;
+
+ private:
+  struct Grammar;
+  enum class Mode { kReasoning, kFreeText, kMatching };
+
+  void begin_answer();
+  void continue_answer(std::string_view content);
+  void read_free_text(int32_t token);
+  bool match(int32_t token);
+  bool may_end() const;
+
+  std::shared_ptr<const Grammar> grammar_;
+  Mode mode_ = Mode::kReasoning;
+  std::string tail_;  // The last bytes of free text.
+  // While matching, what the answer may still be.
+  std::optional<JsonMatcher> json_;
+  std::optional<CallMatcher> calls_;
+};
+
+}  // namespace lockstep
