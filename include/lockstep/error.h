@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-// Every failure that a user can mend. The message names the cause and the mend.
+// Every failure that a user can fix. The message names the cause and the fix.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

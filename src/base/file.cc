@@ -17,19 +17,18 @@ namespace {
 
 [[noreturn]] void fail_with_errno(std::string_view action, const std::filesystem::path& path) {
   const int code = errno;
-  const char* mend = "";
+  const char* fix = "";
   if (code == ENOENT) {
-    mend = is_listed(path) ? " It is a dangling link: download it again, or copy what it points to."
-                           : " Check the path.";
+    fix = is_listed(path) ? " It is a dangling link: download it again, or copy what it points to."
+                          : " Check the path.";
   }
-  if (code == EACCES || code == EROFS) mend = " Check the permissions, or choose another place.";
-  if (code == ENOSPC || code == EDQUOT) mend = " Free some space, or choose another disk.";
-  if (code == EFBIG)
-    mend = " Raise the limit on a file's size (ulimit -f), or choose another disk.";
-  if (code == EMFILE) mend = " Raise the limit on open files (ulimit -n).";
-  if (code == EIO || code == ESTALE || code == ENOTCONN) mend = " Check the disk and its mount.";
-  if (code == EISDIR) mend = " Name a file.";
-  fail("cannot {} {}: {}.{}", action, path.string(), std::generic_category().message(code), mend);
+  if (code == EACCES || code == EROFS) fix = " Check the permissions, or choose another place.";
+  if (code == ENOSPC || code == EDQUOT) fix = " Free some space, or choose another disk.";
+  if (code == EFBIG) fix = " Raise the limit on a file's size (ulimit -f), or choose another disk.";
+  if (code == EMFILE) fix = " Raise the limit on open files (ulimit -n).";
+  if (code == EIO || code == ESTALE || code == ENOTCONN) fix = " Check the disk and its mount.";
+  if (code == EISDIR) fix = " Name a file.";
+  fail("cannot {} {}: {}.{}", action, path.string(), std::generic_category().message(code), fix);
 }
 
 FileStamp stamp_of(const struct stat& status) {

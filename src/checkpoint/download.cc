@@ -54,14 +54,15 @@ void check_text(const fs::path& path, std::string_view text) {
 std::string how_to_complete(const fs::path& folder) {
   constexpr std::string_view kPrefix = "models--";
   const fs::path snapshots = (folder / "").parent_path().parent_path();
-  std::string name = snapshots.parent_path().filename().string();
+  const std::string name = snapshots.parent_path().filename().string();
   const size_t separator = name.find("--", kPrefix.size());
   if (snapshots.filename() != "snapshots" || !name.starts_with(kPrefix) ||
       separator == std::string::npos) {
     return "Download the rest into that folder.";
   }
-  return fmt::format("The download is unfinished: `hf download {}` completes it.",
-                     name.replace(separator, 2, "/").substr(kPrefix.size()));
+  return fmt::format("The download is unfinished: `hf download {}/{}` completes it.",
+                     name.substr(kPrefix.size(), separator - kPrefix.size()),
+                     name.substr(separator + 2));
 }
 
 File open_download(const fs::path& path) {

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// The mend for a file that `folder` lacks. In the Hugging Face cache, it is the command to run.
+// The fix for a file that `folder` lacks. In the Hugging Face cache, it is the command to run.
 std::string how_to_complete(const std::filesystem::path& folder);
 
 // Opens a file of a checkpoint, and names what a failed download leaves in a file's place: nothing,

@@ -109,19 +109,19 @@ void RowRun::pack(const Kernels& kernels, const std::byte* value_data,
       widen_fp8_scales(*stored.scale, scale_data, fp8_scales);
       scale_data += bytes_per_row(*stored.scale);
     }
-    for (int segment = 0; segment < target.segments(); ++segment) {
-      const size_t group = (first_col + segment * target.segment_cols) / kGroupCols;
+    for (int k_slice = 0; k_slice < target.k_slices(); ++k_slice) {
+      const size_t group = (first_col + k_slice * target.k_slice_cols) / kGroupCols;
       const StoredPanel panel = {
           .format = format,
           .values = &value_data[row * row_bytes + group * (row_bytes / row_groups)],
           .row_stride = row_bytes,
           .rows = std::min(kLanes, rows - row),
-          .cols = target.cols_of(segment),
+          .cols = target.cols_of(k_slice),
           .fp8_scales = format == WeightFormat::kFp8 ? &fp8_scales[group] : nullptr,
           .fp4_scales =
               format == WeightFormat::kFp4 ? &fp4_scales[row * row_groups + group] : nullptr,
           .fp4_scale_stride = row_groups};
-      std::byte* out = target.panel_data(segment, (first_row - target.first_row + row) / kLanes);
+      std::byte* out = target.panel_data(k_slice, (first_row - target.first_row + row) / kLanes);
       if (!kernels.pack_panel(panel, target.format, out)) fail_on_nan(*stored.weight);
     }
   }
@@ -156,7 +156,7 @@ void Packer::add_floats(const Tensor& tensor, float* target) {
                      tensor.bytes});
 }
 
-void Packer::run(const Machine& machine, const Progress& progress) {
+void Packer::run(const CpuContext& machine, const Progress& progress) {
   const std::vector<Piece> pieces = std::exchange(pieces_, {});
   staging_.resize(machine.pool.threads());
   uint64_t total = 0;

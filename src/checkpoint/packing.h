@@ -13,7 +13,7 @@ namespace lockstep {
 // Bytes done and bytes in all. Called from one thread at a time.
 using Progress = std::function<void(uint64_t done, uint64_t total)>;
 
-// A stored matrix's packed shape, without data or seams. In int8, all but FP4 is recoded.
+// A stored matrix's packed shape, without data or K slices. In int8, all but FP4 is recoded.
 Matrix packed_shape(const StoredMatrix& stored, Precision precision);
 
 struct TensorRange {
@@ -56,7 +56,7 @@ class Packer {
   void add_floats(const Tensor& tensor, float* target);
 
   // Does and forgets what was added.
-  void run(const Machine& machine, const Progress& progress = {});
+  void run(const CpuContext& machine, const Progress& progress = {});
 
  private:
   struct Piece {

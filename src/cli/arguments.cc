@@ -159,11 +159,12 @@ void add_serve(Flags flags, ServeArguments& arguments) {
 }
 
 void add_verify(Flags flags, VerifyArguments& arguments) {
-  flags.toggle("--full", arguments.guard.full,
+  flags.toggle("--full", arguments.settings.full,
                "More prompts, depths and chunk sizes; slow on a real model");
-  flags.text("--case", "NAME", arguments.guard.only, "Run only the cases whose names contain this");
+  flags.text("--case", "NAME", arguments.settings.only,
+             "Run only the cases whose names contain this");
   flags.text("--file", "TEXT", arguments.text_file, "Cut the prompts from this file's text");
-  flags.number("--seed", arguments.guard.seed, uint64_t{0}, UINT64_MAX,
+  flags.number("--seed", arguments.settings.seed, uint64_t{0}, UINT64_MAX,
                "For the sampled replies (0)");
   add_model_flags(flags, arguments.model);
 }
@@ -213,7 +214,7 @@ void add_bench(Flags flags, BenchArguments& arguments) {
                "Also watch memory over this many short requests");
   flags.number("--verify-rows", arguments.verify_rows, 0, kMaxSpeculativeTokens + 1,
                "Also time steps that verify drafts, of this many rows in all");
-  flags.toggle("--made-up-history", arguments.settings.made_up_history,
+  flags.toggle("--synthetic-cache,--made-up-history", arguments.settings.synthetic_cache,
                "Reach a depth by filling the cache with random entries, not by a prefill");
   flags.toggle("--profile", arguments.settings.profile,
                "Show each operation's time, bytes and share of the limits");

@@ -142,7 +142,7 @@ int run_bench(const BenchArguments& arguments) {
              [&] { return benchmark.verify(depth, arguments.verify_rows, kVerifySteps); });
     }
   }
-  if (model.plan.sizing.max_depth > 0 && model.plan.place.ranks == 1 && !rehearsed &&
+  if (model.plan.scheduler_config.max_depth > 0 && model.plan.place.ranks == 1 && !rehearsed &&
       arguments.decode_tokens > 0) {
     std::vector<double> gains(arguments.runs);
     std::generate(gains.begin(), gains.end(),

@@ -71,7 +71,7 @@ int run_inspect(const ModelArguments& arguments);
 
 struct VerifyArguments {
   ModelArguments model;
-  GuardSettings guard;
+  VerifySettings settings;
   std::string text_file;
 };
 int run_verify(const VerifyArguments& arguments);

@@ -30,7 +30,7 @@ void write_logits(LoadedModel& model, const std::vector<int32_t>& tokens,
 
   model.announce();
   model.load();
-  Core core(model, Arrangement::planned(model));
+  EngineCore core(model, RunConfig::planned(model));
   core.pool().pin_caller();
   core.compute_logits(tokens, [&](int position, std::span<const float> logits) {
     output.file->write(output.offset + position * logits.size_bytes(), std::as_bytes(logits));
@@ -47,7 +47,7 @@ int run_logits(const LogitsArguments& arguments) {
   if (!options.num_speculative_tokens) options.num_speculative_tokens = 0;
   LoadedModel model(locate_model(arguments.model.resolve()), options);
   check_token_ids(tokens, model.config().vocab_size, arguments.tokens_file);
-  check_prompt(tokens, false, model.config().vocab_size, model.plan.sizing.max_model_len);
+  check_prompt(tokens, false, model.config().vocab_size, model.plan.scheduler_config.max_model_len);
 
   // A run that fails leaves no half-written file, and spoils no earlier one.
   const fs::path output = fs::weakly_canonical(arguments.output_file);

@@ -13,7 +13,7 @@ namespace lockstep {
 namespace {
 
 // A conversation, so that a real drafter is right some of the time and wrong at others.
-constexpr std::string_view kGuardText =
+constexpr std::string_view kBuiltInText =
     "<｜User｜>Hello! My name is Ada.<｜Assistant｜></think>Hello, Ada! How can I help?"
     "<｜end▁of▁sentence｜><｜User｜>What is 7 + 8?<｜Assistant｜></think>7 + 8 = 15."
     "<｜end▁of▁sentence｜><｜User｜>Count to 10.<｜Assistant｜></think>1, 2, 3, 4, 5, 6, 7, 8, 9, "
@@ -33,19 +33,19 @@ int run_verify(const VerifyArguments& arguments) {
   const std::filesystem::path folder = locate_model(arguments.model.resolve());
   const Tokenizer tokenizer(tokenizer_file(folder));
   const std::vector<int32_t> text = tokenizer.encode(
-      arguments.text_file.empty() ? std::string(kGuardText) : read_file(arguments.text_file));
+      arguments.text_file.empty() ? std::string(kBuiltInText) : read_file(arguments.text_file));
   if (text.empty()) fail("{} is empty. Give a file with some text.", arguments.text_file);
 
-  // The guard sets these itself.
+  // Verification sets these itself.
   Options options = arguments.model.options;
-  options.max_model_len = guard_context(Checkpoint(folder).config(), arguments.guard.full);
+  options.max_model_len = verify_context(Checkpoint(folder).config(), arguments.settings.full);
   options.enable_prefix_caching = true;
   LoadedModel model(folder, options);
   check_token_ids(text, model.config().vocab_size, "the text");
   model.announce();
 
   std::array<int, 3> counts{};
-  run_guard(model, text, arguments.guard, [&](const CaseReport& report) {
+  verify_model(model, text, arguments.settings, [&](const CaseReport& report) {
     constexpr std::array kVerdicts = {"passed", "not exercised", "FAILED"};
     const auto verdict = static_cast<size_t>(report.verdict);
     ++counts[verdict];

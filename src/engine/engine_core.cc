@@ -15,41 +15,42 @@ bool may_pass(const std::exception& error) {
 
 }  // namespace
 
-Arrangement Arrangement::planned(const LoadedModel& model) {
-  return {model.plan.sizing, model.plan.threads, model.options.isa, model.options.cache_dir};
+RunConfig RunConfig::planned(const LoadedModel& model) {
+  return {model.plan.scheduler_config, model.plan.threads, model.options.isa,
+          model.options.cache_dir};
 }
 
-Workshop::Workshop(LoadedModel& model, const Arrangement& arrangement)
-    : pool(arrangement.threads, arrangement.pool_mode),
-      cache(CacheLayout(model.config(), model.options.precision), arrangement.sizing.pool_pages(),
-            arena),
-      executor(model.weights(), cache, {kernels_for(arrangement.isa), pool, model.options.ranks},
-               arrangement.sizing, arrangement.threads, arena) {}
+ModelRunner::ModelRunner(LoadedModel& model, const RunConfig& run_config)
+    : pool(run_config.threads, run_config.pool_mode),
+      cache(CacheLayout(model.config(), model.options.precision),
+            run_config.scheduler_config.pool_pages(), arena),
+      executor(model.weights(), cache, {kernels_for(run_config.isa), pool, model.options.ranks},
+               run_config.scheduler_config, run_config.threads, arena) {}
 
-Core::Core(LoadedModel& model, const Arrangement& arrangement)
-    : sizing_(arrangement.sizing),
+EngineCore::EngineCore(LoadedModel& model, const RunConfig& run_config)
+    : scheduler_config_(run_config.scheduler_config),
       model_(model),
       ranks_(model.options.ranks),
-      workshop_(model, arrangement),
-      scheduler_(sizing_, open_disk(model, arrangement)),
-      policy_(sizing_.max_depth, sizing_.max_sequences) {
+      runner_(model, run_config),
+      scheduler_(scheduler_config_, open_disk(model, run_config)),
+      policy_(scheduler_config_.max_depth, scheduler_config_.max_sequences) {
   if (ranks_ == nullptr) return;
-  orders_.put(sizing_).send(*ranks_, Order::kOpen);
+  commands_.put(scheduler_config_).send(*ranks_, Command::kOpen);
   ranks_->together([] {});
 }
 
-PrefixCache::Disk Core::open_disk(LoadedModel& model, const Arrangement& arrangement) {
-  if (arrangement.cache_dir.empty() || !sizing_.prefix_caching) return {};
-  const Digest identity = arrangement.cache_identity ? *arrangement.cache_identity
-                                                     : model.cache_identity(arrangement.cache_dir);
+PrefixCache::Disk EngineCore::open_disk(LoadedModel& model, const RunConfig& run_config) {
+  if (run_config.cache_dir.empty() || !scheduler_config_.prefix_caching) return {};
+  const Digest identity = run_config.cache_identity ? *run_config.cache_identity
+                                                    : model.cache_identity(run_config.cache_dir);
   store_ =
-      std::make_unique<DiskCache>(arrangement.cache_dir, model.options.cache_dir_size, identity);
-  const CacheLayout& layout = workshop_.cache.layout();
+      std::make_unique<DiskCache>(run_config.cache_dir, model.options.cache_dir_size, identity);
+  const CacheLayout& layout = runner_.cache.layout();
   const PerKind<size_t> in_use =
-      sizing_.max_depth > 0 ? layout.page_bytes : layout.trunk_page_bytes;
+      scheduler_config_.max_depth > 0 ? layout.page_bytes : layout.trunk_page_bytes;
   return {store_.get(),
           [this, in_use](PageKind kind, int32_t page) {
-            return workshop_.cache.page(kind, page).first(in_use[kind]);
+            return runner_.cache.page(kind, page).first(in_use[kind]);
           },
           [this](PageKind kind, int32_t page, std::span<std::byte> bytes) {
             send_page(kind, page, bytes);
@@ -57,20 +58,20 @@ PrefixCache::Disk Core::open_disk(LoadedModel& model, const Arrangement& arrange
 }
 
 // Every rank's caches hold the same bytes, so only rank 0 needs the disk.
-void Core::send_page(PageKind kind, int32_t page, std::span<std::byte> bytes) {
+void EngineCore::send_page(PageKind kind, int32_t page, std::span<std::byte> bytes) {
   if (ranks_ == nullptr) return;
-  orders_.put(PageOrder{kind, page, bytes.size()}).send(*ranks_, Order::kPage);
+  commands_.put(PageCommand{kind, page, bytes.size()}).send(*ranks_, Command::kPage);
   ranks_->broadcast(bytes);
 }
 
-void Core::step() {
-  const int depth =
-      sizing_.adaptive_depth ? policy_.choose(scheduler_.running()) : sizing_.max_depth;
+void EngineCore::step() {
+  const int depth = scheduler_config_.adaptive_depth ? policy_.choose(scheduler_.running())
+                                                     : scheduler_config_.max_depth;
   const Step step = scheduler_.schedule(depth);
   if (!step.items.empty()) {
     try {
       const Stopwatch stopwatch;
-      if (ranks_ != nullptr) orders_.put_step(step).send(*ranks_, Order::kStep);
+      if (ranks_ != nullptr) commands_.put_step(step).send(*ranks_, Command::kStep);
       execute(step);
       account_time(step, stopwatch.seconds());
       scheduler_.complete(step);
@@ -84,11 +85,11 @@ void Core::step() {
   publish();
 }
 
-void Core::execute(const Step& step) {
+void EngineCore::execute(const Step& step) {
   const bool recording = model_.trace || profile_ != nullptr;
   pool().record_to(recording ? &timeline_ : nullptr);
   if (recording) timeline_.begin_step("plan");
-  workshop_.executor.run(step);
+  runner_.executor.run(step);
   if (!recording) return;
   timeline_.end_step();
   pool().record_to(nullptr);
@@ -97,18 +98,18 @@ void Core::execute(const Step& step) {
     model_.trace->add_step(timeline_, static_cast<int>(step.items.size()), step.rows());
 }
 
-void Core::make_up_step() {
+void EngineCore::synthetic_step() {
   const Step step = scheduler_.schedule(0);
-  make_up_history(step, workshop_.cache, model_.config(), model_.kernels);
+  fill_synthetic_cache(step, runner_.cache, model_.config(), model_.kernels);
   scheduler_.complete(step);
   publish();
 }
 
-void Core::run_until_idle() {
+void EngineCore::run_until_idle() {
   while (!idle()) step();
 }
 
-void Core::compute_logits(const std::vector<int32_t>& tokens, LogitsSink sink) {
+void EngineCore::compute_logits(const std::vector<int32_t>& tokens, LogitsSink sink) {
   const auto sequence = std::make_shared<RecordedSequence>(
       tokens, Sampling{.max_tokens = 0}, model_.config().eos_token, tokens.size());
   sequence->send_logits_to(std::move(sink));
@@ -117,13 +118,13 @@ void Core::compute_logits(const std::vector<int32_t>& tokens, LogitsSink sink) {
   if (sequence->finish == Finish::kError) throw Error(sequence->detail);
 }
 
-void Core::end_all(Finish finish, const std::string& detail) {
+void EngineCore::end_all(Finish finish, const std::string& detail) {
   scheduler_.end_running(finish, detail);
   scheduler_.end_waiting(finish, detail);
   publish();
 }
 
-void Core::account_time(const Step& step, double seconds) {
+void EngineCore::account_time(const Step& step, double seconds) {
   policy_.record(step, seconds);
   const int rows = step.rows();
   int decode_rows = 0;
@@ -135,7 +136,7 @@ void Core::account_time(const Step& step, double seconds) {
 }
 
 // The statistics first, so that whoever has read an output finds it counted.
-void Core::publish() {
+void EngineCore::publish() {
   {
     const std::lock_guard lock(statistics_mutex_);
     statistics_ = scheduler_.statistics();
@@ -146,7 +147,7 @@ void Core::publish() {
   scheduler_.deliver();
 }
 
-Statistics Core::statistics() const {
+Statistics EngineCore::statistics() const {
   const std::lock_guard lock(statistics_mutex_);
   return statistics_;
 }

@@ -12,8 +12,8 @@
 namespace lockstep {
 
 // How work is arranged over loaded weights. Nothing in it changes a result.
-struct Arrangement {
-  Sizing sizing;
+struct RunConfig {
+  SchedulerConfig scheduler_config;
   int threads = 1;
   Isa isa = Isa::kAuto;
   std::filesystem::path cache_dir{};
@@ -22,12 +22,12 @@ struct Arrangement {
   ThreadPool::Mode pool_mode = ThreadPool::Mode::kWork;
 
   // The one that the model's options and memory plan give.
-  static Arrangement planned(const LoadedModel& model);
+  static RunConfig planned(const LoadedModel& model);
 };
 
 // What every rank has: threads, caches and an executor.
-struct Workshop {
-  Workshop(LoadedModel& model, const Arrangement& arrangement);
+struct ModelRunner {
+  ModelRunner(LoadedModel& model, const RunConfig& run_config);
 
   Arena arena;
   ThreadPool pool;
@@ -35,10 +35,10 @@ struct Workshop {
   Executor executor;
 };
 
-// Rank 0's scheduler and workshop. It has no thread of its own and knows no text.
-class Core {
+// Rank 0's scheduler and model runner. It has no thread of its own and knows no text.
+class EngineCore {
  public:
-  Core(LoadedModel& model, const Arrangement& arrangement);
+  EngineCore(LoadedModel& model, const RunConfig& run_config);
 
   void add(std::shared_ptr<Sequence> sequence) { scheduler_.add(std::move(sequence)); }
   bool idle() const { return scheduler_.idle(); }
@@ -46,8 +46,8 @@ class Core {
   void run_until_idle();
   // Runs a text, and gives the sink the logits after each of its tokens.
   void compute_logits(const std::vector<int32_t>& tokens, LogitsSink sink);
-  // For timing only: a step of prefill whose history is made up. It must not reach a prompt's end.
-  void make_up_step();
+  // For timing only: a step of prefill whose history is random. It must not reach a prompt's end.
+  void synthetic_step();
   // Ends every sequence.
   void end_all(Finish finish, const std::string& detail);
 
@@ -57,22 +57,22 @@ class Core {
   // Adds the steps from now on to `profile`, until that is null.
   void profile_to(Profile* profile) { profile_ = profile; }
 
-  ThreadPool& pool() { return workshop_.pool; }
-  Executor& executor() { return workshop_.executor; }
+  ThreadPool& pool() { return runner_.pool; }
+  Executor& executor() { return runner_.executor; }
   const Scheduler& scheduler() const { return scheduler_; }
 
  private:
-  PrefixCache::Disk open_disk(LoadedModel& model, const Arrangement& arrangement);
+  PrefixCache::Disk open_disk(LoadedModel& model, const RunConfig& run_config);
   void send_page(PageKind kind, int32_t page, std::span<std::byte> bytes);
   void execute(const Step& step);
   void account_time(const Step& step, double seconds);
   void publish();
 
-  const Sizing sizing_;
+  const SchedulerConfig scheduler_config_;
   LoadedModel& model_;
   RankGroup* const ranks_;
-  OrderSheet orders_;
-  Workshop workshop_;
+  CommandBuffer commands_;
+  ModelRunner runner_;
   std::unique_ptr<PageStore> store_;
   Scheduler scheduler_;
   DraftPolicy policy_;

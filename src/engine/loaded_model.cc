@@ -19,11 +19,12 @@ LoadedModel::LoadedModel(const std::filesystem::path& folder, Options load_optio
       checkpoint(folder),
       plan(plan_memory(checkpoint, options,
                        options.ranks != nullptr ? options.ranks->place() : place)),
-      weights_(checkpoint, options.precision, plan.sizing.max_depth > 0, arena_, plan.place),
+      weights_(checkpoint, options.precision, plan.scheduler_config.max_depth > 0, arena_,
+               plan.place),
       layouts_({describe_machine(plan.threads, kernels.isa)}) {
   if (!options.trace.empty() && plan.place.leads()) trace.emplace(options.trace);
   if (!leads_others()) return;
-  OrderSheet().put(SharedOptions::of(options)).send(*options.ranks, Order::kPlan);
+  CommandBuffer().put(SharedOptions::of(options)).send(*options.ranks, Command::kPlan);
   options.ranks->together([] {});
   agree_with_ranks();
 }
@@ -31,7 +32,7 @@ LoadedModel::LoadedModel(const std::filesystem::path& folder, Options load_optio
 void LoadedModel::agree_with_ranks() {
   RankGroup& ranks = *options.ranks;
   require_same_model(ranks, checkpoint, options, plan.threads);
-  plan.sizing = common_sizing(ranks, plan.sizing);
+  plan.scheduler_config = common_config(ranks, plan.scheduler_config);
   layouts_ =
       ranks.all_gather(fmt::format("Rank {} on {}, CPUs {}, node {}, {} of weights: {}",
                                    plan.place.rank, host_name(), topology().cpus, topology().nodes,
@@ -45,7 +46,7 @@ void LoadedModel::load() {
     weights_.load(plan.expert_slots, {kernels, pool}, options.progress);
   };
   if (options.ranks == nullptr) return read();
-  if (leads_others()) OrderSheet().send(*options.ranks, Order::kLoad);
+  if (leads_others()) CommandBuffer().send(*options.ranks, Command::kLoad);
   options.ranks->together(read);
 }
 

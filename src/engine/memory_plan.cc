@@ -43,80 +43,80 @@ int choose_depth(const Config& config, const Options& options) {
   return depth;
 }
 
-// The sizing if memory were no limit.
-Sizing wanted_sizing(const Config& config, const Options& options) {
-  Sizing sizing;
-  sizing.max_model_len = options.max_model_len.value_or(config.max_positions);
-  check_range("--max-model-len", sizing.max_model_len, 1, config.max_positions);
+// The scheduler config if memory were no limit.
+SchedulerConfig wanted_config(const Config& config, const Options& options) {
+  SchedulerConfig limits;
+  limits.max_model_len = options.max_model_len.value_or(config.max_positions);
+  check_range("--max-model-len", limits.max_model_len, 1, config.max_positions);
   check_range("--max-num-seqs", options.max_num_seqs, 1, kMostSequences);
   if (options.max_num_batched_tokens < 1)
     check_range("--max-num-batched-tokens", options.max_num_batched_tokens, 1, kMostRows);
-  sizing.max_rows =
+  limits.max_rows =
       static_cast<int>(std::min<int64_t>({options.max_num_batched_tokens, kMostRows,
-                                          int64_t{sizing.max_model_len} * options.max_num_seqs}));
-  sizing.max_sequences = std::min(options.max_num_seqs, sizing.max_rows);
-  sizing.max_depth = std::min(choose_depth(config, options), sizing.max_rows - 1);
-  sizing.adaptive_depth = !options.num_speculative_tokens;
-  sizing.lookahead = sizing.max_depth > 0 ? drafter_lookahead(config, sizing.max_depth) : 0;
-  sizing.window = config.window;
-  sizing.prefix_caching = options.enable_prefix_caching;
+                                          int64_t{limits.max_model_len} * options.max_num_seqs}));
+  limits.max_sequences = std::min(options.max_num_seqs, limits.max_rows);
+  limits.max_depth = std::min(choose_depth(config, options), limits.max_rows - 1);
+  limits.adaptive_depth = !options.num_speculative_tokens;
+  limits.lookahead = limits.max_depth > 0 ? drafter_lookahead(config, limits.max_depth) : 0;
+  limits.window = config.window;
+  limits.prefix_caching = options.enable_prefix_caching;
 
-  const int context_pages = ceil_div(sizing.max_model_len, kPageTokens);
-  const int all_running = context_pages * sizing.max_sequences;
+  const int context_pages = ceil_div(limits.max_model_len, kPageTokens);
+  const int all_running = context_pages * limits.max_sequences;
   const int cached =
       std::max(context_pages, std::min(kWantedCachedTokens / kPageTokens, 4 * all_running));
-  sizing.history_pages = sizing.prefix_caching ? std::max(all_running, cached) : all_running;
-  sizing.restore_points = sizing.prefix_caching ? cached : 0;
-  return sizing;
+  limits.history_pages = limits.prefix_caching ? std::max(all_running, cached) : all_running;
+  limits.restore_points = limits.prefix_caching ? cached : 0;
+  return limits;
 }
 
-uint64_t cache_bytes(const CacheLayout& layout, const Sizing& sizing) {
+uint64_t cache_bytes(const CacheLayout& layout, const SchedulerConfig& limits) {
   Arena arena(Arena::Mode::kCount);
-  const KvCache cache(layout, sizing.pool_pages(), arena);
+  const KvCache cache(layout, limits.pool_pages(), arena);
   return arena.bytes();
 }
 
-uint64_t scratch_bytes(Weights& weights, const Sizing& sizing, int threads) {
+uint64_t scratch_bytes(Weights& weights, const SchedulerConfig& limits, int threads) {
   Arena arena(Arena::Mode::kCount);
   ThreadPool pool(1);
   const KvCache cache(CacheLayout(weights.config, weights.precision), {}, arena);
-  const Executor executor(weights, cache, {kernels_for(Isa::kPortable), pool}, sizing, threads,
+  const Executor executor(weights, cache, {kernels_for(Isa::kPortable), pool}, limits, threads,
                           arena);
   return arena.bytes();
 }
 
 // One sequence, of the length that was asked for or else of a few pages, and no restore point.
-Sizing least_sizing(Sizing sizing, const Options& options) {
+SchedulerConfig least_config(SchedulerConfig limits, const Options& options) {
   if (!options.max_model_len)
-    sizing.max_model_len = std::min(sizing.max_model_len, 4 * kPageTokens);
-  sizing.max_sequences = 1;
-  sizing.history_pages = ceil_div(sizing.max_model_len, kPageTokens);
-  sizing.restore_points = 0;
-  return sizing;
+    limits.max_model_len = std::min(limits.max_model_len, 4 * kPageTokens);
+  limits.max_sequences = 1;
+  limits.history_pages = ceil_div(limits.max_model_len, kPageTokens);
+  limits.restore_points = 0;
+  return limits;
 }
 
 // Grows `least` towards `wanted` within the budget. Each part in turn may take a share of what is
 // left, and a second round hands out the rest.
-Sizing fit_caches(const CacheLayout& layout, const Sizing& least, const Sizing& wanted,
-                  uint64_t budget) {
-  Sizing sizing = least;
-  const auto grow = [&](int Sizing::*count, int most, uint64_t divisor) {
-    const uint64_t used = cache_bytes(layout, sizing);
-    Sizing one_more = sizing;
+SchedulerConfig fit_caches(const CacheLayout& layout, const SchedulerConfig& least,
+                           const SchedulerConfig& wanted, uint64_t budget) {
+  SchedulerConfig limits = least;
+  const auto grow = [&](int SchedulerConfig::*count, int most, uint64_t divisor) {
+    const uint64_t used = cache_bytes(layout, limits);
+    SchedulerConfig one_more = limits;
     ++(one_more.*count);
     const uint64_t each = std::max<uint64_t>(1, cache_bytes(layout, one_more) - used);
-    sizing.*count += static_cast<int>(
-        std::min<uint64_t>(std::max(0, most - sizing.*count), (budget - used) / divisor / each));
+    limits.*count += static_cast<int>(
+        std::min<uint64_t>(std::max(0, most - limits.*count), (budget - used) / divisor / each));
   };
-  grow(&Sizing::max_sequences, wanted.max_sequences, 2);
-  grow(&Sizing::history_pages, ceil_div(wanted.max_model_len, kPageTokens), 2);
-  grow(&Sizing::restore_points, std::min(wanted.restore_points, sizing.history_pages), 1);
-  grow(&Sizing::history_pages, wanted.history_pages, 1);
-  grow(&Sizing::restore_points, wanted.restore_points, 1);
-  grow(&Sizing::max_sequences, wanted.max_sequences, 1);
-  sizing.max_model_len = static_cast<int>(
-      std::min<int64_t>(wanted.max_model_len, int64_t{sizing.history_pages} * kPageTokens));
-  return sizing;
+  grow(&SchedulerConfig::max_sequences, wanted.max_sequences, 2);
+  grow(&SchedulerConfig::history_pages, ceil_div(wanted.max_model_len, kPageTokens), 2);
+  grow(&SchedulerConfig::restore_points, std::min(wanted.restore_points, limits.history_pages), 1);
+  grow(&SchedulerConfig::history_pages, wanted.history_pages, 1);
+  grow(&SchedulerConfig::restore_points, wanted.restore_points, 1);
+  grow(&SchedulerConfig::max_sequences, wanted.max_sequences, 1);
+  limits.max_model_len = static_cast<int>(
+      std::min<int64_t>(wanted.max_model_len, int64_t{limits.history_pages} * kPageTokens));
+  return limits;
 }
 
 uint64_t program_bytes(const Checkpoint& checkpoint, const Options& options, int threads) {
@@ -143,8 +143,8 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
   plan.place = place;
   plan.threads = options.threads.value_or(default_threads());
   check_range("--threads", plan.threads, 1, kMostThreads);
-  const Sizing wanted = wanted_sizing(checkpoint.config(), options);
-  const Sizing least = least_sizing(wanted, options);
+  const SchedulerConfig wanted = wanted_config(checkpoint.config(), options);
+  const SchedulerConfig least = least_config(wanted, options);
 
   Arena dense(Arena::Mode::kCount);
   Weights weights(checkpoint, options.precision, wanted.max_depth > 0, dense, place);
@@ -185,13 +185,14 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
     for_caches =
         std::clamp(beyond_experts / 2, std::min(for_caches, beyond_experts), beyond_experts);
   }
-  plan.sizing = fit_caches(layout, least, wanted, options.kv_cache_memory.value_or(for_caches));
-  plan.cache_bytes = cache_bytes(layout, plan.sizing);
-  plan.scratch_bytes = scratch_bytes(weights, plan.sizing, plan.threads);
+  plan.scheduler_config =
+      fit_caches(layout, least, wanted, options.kv_cache_memory.value_or(for_caches));
+  plan.cache_bytes = cache_bytes(layout, plan.scheduler_config);
+  plan.scratch_bytes = scratch_bytes(weights, plan.scheduler_config, plan.threads);
   plan.expert_slots =
       static_cast<int>(std::min<uint64_t>(plan.experts, (plan.budget - plan.total()) / slot_bytes));
   plan.expert_bytes = plan.expert_slots * slot_bytes;
-  if (plan.expert_slots < plan.experts) plan.sizing.expert_slots = plan.expert_slots;
+  if (plan.expert_slots < plan.experts) plan.scheduler_config.expert_slots = plan.expert_slots;
   return plan;
 }
 
@@ -209,9 +210,10 @@ std::string MemoryPlan::describe() const {
                   : fmt::format("{} of {}; the others are read from disk", expert_slots, experts)) +
          line("caches", cache_bytes,
               fmt::format("context {}, {} sequences, {} tokens in all, {} restore points",
-                          sizing.max_model_len, sizing.max_sequences,
-                          int64_t{sizing.history_pages} * kPageTokens, sizing.restore_points)) +
-         line("scratch", scratch_bytes, fmt::format("{} rows a step", sizing.max_rows)) +
+                          scheduler_config.max_model_len, scheduler_config.max_sequences,
+                          int64_t{scheduler_config.history_pages} * kPageTokens,
+                          scheduler_config.restore_points)) +
+         line("scratch", scratch_bytes, fmt::format("{} rows a step", scheduler_config.max_rows)) +
          line("program", program_bytes) + line("total", total());
 }
 

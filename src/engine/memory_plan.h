@@ -13,7 +13,7 @@ namespace lockstep {
 struct MemoryPlan {
   Place place;
   int threads = 1;
-  Sizing sizing;
+  SchedulerConfig scheduler_config;
   int experts = 0;
   int expert_slots = 0;  // how many of them are in memory at once
 

@@ -15,7 +15,7 @@ std::vector<float> make_noise() {
   return noise;
 }
 
-void make_up_page(int32_t page, const KvCache& cache, int dims, const Kernels& kernels) {
+void fill_page(int32_t page, const KvCache& cache, int dims, const Kernels& kernels) {
   static const std::vector<float> noise = make_noise();
   std::minstd_rand random(page + 1);
   const auto some_row = [&] { return &noise[random() % (noise.size() - dims - kIndexDims)]; };
@@ -33,13 +33,13 @@ void make_up_page(int32_t page, const KvCache& cache, int dims, const Kernels& k
 
 }  // namespace
 
-void make_up_history(const Step& step, const KvCache& cache, const Config& config,
-                     const Kernels& kernels) {
+void fill_synthetic_cache(const Step& step, const KvCache& cache, const Config& config,
+                          const Kernels& kernels) {
   for (const StepItem& item : step.items) {
     const BlockTableView& table = item.tables[kHistoryPages];
     const int last = (item.first_position + item.rows - 1) / kPageTokens;
     for (int number = item.first_position / kPageTokens; number <= last; ++number)
-      make_up_page(table.pages[number - table.first], cache, config.head_dim, kernels);
+      fill_page(table.pages[number - table.first], cache, config.head_dim, kernels);
   }
 }
 

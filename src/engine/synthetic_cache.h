@@ -8,7 +8,7 @@ namespace lockstep {
 // Fills the history pages of a step's rows with random entries and keys, in a small part of the
 // time that computing them takes. Later steps then cost what they would at that depth, but their
 // results mean nothing.
-void make_up_history(const Step& step, const KvCache& cache, const Config& config,
-                     const Kernels& kernels);
+void fill_synthetic_cache(const Step& step, const KvCache& cache, const Config& config,
+                          const Kernels& kernels);
 
 }  // namespace lockstep

@@ -8,7 +8,7 @@ namespace lockstep {
 class RankGroup;
 
 // What does the work. No part of it can change a result.
-struct Machine {
+struct CpuContext {
   const Kernels& kernels;
   ThreadPool& pool;
   RankGroup* ranks = nullptr;  // null for one rank

@@ -13,7 +13,7 @@ class AttentionHeads {
  public:
   AttentionHeads(const Config& config, Scratch& scratch);
 
-  // A segment for each group. The queries go in before run(), and it leaves the outputs, quantized.
+  // A K slice for each group. The queries go in before run(), and it leaves the outputs, quantized.
   const Activations& values() const { return values_; }
 
   // Normalises and rotates a query.

@@ -36,7 +36,7 @@ void DsparkDrafter::note_layer(const Pass& pass, int layer) {
                        targets_.values[row] + (target - targets.begin()) * width);
     });
   }
-  if (layer + 1 == pass.config.layers) pass.share_rows(targets_.values, targets_.segment_cols);
+  if (layer + 1 == pass.config.layers) pass.share_rows(targets_.values, targets_.k_slice_cols);
 }
 
 // Rows that turn out to be rejected drafts are stored too; their positions are written again.

@@ -7,78 +7,82 @@
 namespace lockstep {
 namespace {
 
-constexpr int kPatchesPerThread = 4;
+constexpr int kTilesPerThread = 4;
 
 }  // namespace
 
-Range Sequels::Sequel::units_of(Range cols) const {
+Range EpilogueQueue::Epilogue::units_of(Range cols) const {
   cols = cols & whole.cols;
   return cols.size() == 0 ? Range{} : Range{cols.begin / unit, ceil_div(cols.end, unit)};
 }
 
-Sequels::Sequels(int max_sequels, int max_units) : unwritten_(max_units) {
-  sequels_.reserve(max_sequels);
+EpilogueQueue::EpilogueQueue(int max_epilogues, int max_units) : unwritten_(max_units) {
+  epilogues_.reserve(max_epilogues);
 }
 
-int Sequels::used_counters() const {
-  return sequels_.empty() ? 0 : sequels_.back().first_counter + sequels_.back().units().size();
+int EpilogueQueue::used_counters() const {
+  return epilogues_.empty() ? 0
+                            : epilogues_.back().first_counter + epilogues_.back().units().size();
 }
 
-int Sequels::add(Patch whole, int unit, PatchWork work) {
-  sequels_.push_back({whole, unit, work, used_counters()});
-  if (used_counters() > std::ssize(unwritten_)) throw std::logic_error("too many units of sequels");
-  for (int i = sequels_.back().first_counter, end = used_counters(); i < end; ++i)
+int EpilogueQueue::add(Tile whole, int unit, TileWork work) {
+  epilogues_.push_back({whole, unit, work, used_counters()});
+  if (used_counters() > std::ssize(unwritten_))
+    throw std::logic_error("too many units of epilogues");
+  for (int i = epilogues_.back().first_counter, end = used_counters(); i < end; ++i)
     unwritten_[i].store(0, std::memory_order_relaxed);
   return count() - 1;
 }
 
-void Sequels::expect(int number, Range cols, int times) {
-  const Sequel& sequel = sequels_[number];
-  const Range units = sequel.units_of(cols);
+void EpilogueQueue::expect(int number, Range cols, int times) {
+  const Epilogue& epilogue = epilogues_[number];
+  const Range units = epilogue.units_of(cols);
   for (int i = units.begin; i < units.end; ++i) {
-    std::atomic<int>& unwritten = unwritten_[sequel.counter_of(i)];
-    const int more = times * (sequel.cols_of({i, i + 1}) & cols).size();
+    std::atomic<int>& unwritten = unwritten_[epilogue.counter_of(i)];
+    const int more = times * (epilogue.cols_of({i, i + 1}) & cols).size();
     unwritten.store(unwritten.load(std::memory_order_relaxed) + more, std::memory_order_relaxed);
   }
 }
 
-bool Sequels::can_be_eager() const {
-  const auto small = [](const Sequel& each) { return each.whole.rows.size() <= kPatchRows; };
-  return std::ranges::all_of(sequels_, small) &&
+bool EpilogueQueue::can_be_eager() const {
+  const auto small = [](const Epilogue& each) { return each.whole.rows.size() <= kTileRows; };
+  return std::ranges::all_of(epilogues_, small) &&
          std::all_of(unwritten_.begin(), unwritten_.begin() + used_counters(),
                      [](const std::atomic<int>& unwritten) { return unwritten > 0; });
 }
 
-void Sequels::arrive(int number, Range cols) {
-  const Sequel& sequel = sequels_[number];
-  const Range units = sequel.units_of(cols);
+void EpilogueQueue::arrive(int number, Range cols) {
+  const Epilogue& epilogue = epilogues_[number];
+  const Range units = epilogue.units_of(cols);
   for (int i = units.begin; i < units.end; ++i) {
-    const Range unit = sequel.cols_of({i, i + 1});
-    if ((unwritten_[sequel.counter_of(i)] -= (unit & cols).size()) == 0)
-      sequel.work({sequel.whole.rows, unit});
+    const Range unit = epilogue.cols_of({i, i + 1});
+    if ((unwritten_[epilogue.counter_of(i)] -= (unit & cols).size()) == 0)
+      epilogue.work({epilogue.whole.rows, unit});
   }
 }
 
-void Sequels::run(ThreadPool& pool) {
+void EpilogueQueue::run(ThreadPool& pool) {
   int row_pieces = 0;
-  for (const Sequel& sequel : sequels_)
-    row_pieces += ceil_div(sequel.whole.rows.size(), kPatchRows);
-  const int wanted = ceil_div(kPatchesPerThread * pool.threads(), std::max(1, row_pieces));
+  for (const Epilogue& epilogue : epilogues_)
+    row_pieces += ceil_div(epilogue.whole.rows.size(), kTileRows);
+  const int wanted = ceil_div(kTilesPerThread * pool.threads(), std::max(1, row_pieces));
   int tasks = 0;
-  for (Sequel& sequel : sequels_) {
-    sequel.col_pieces = std::min(wanted, sequel.units().size());
-    const int pieces = sequel.col_pieces * ceil_div(sequel.whole.rows.size(), kPatchRows);
-    sequel.first_task = std::exchange(tasks, tasks + pieces);
+  for (Epilogue& epilogue : epilogues_) {
+    epilogue.col_pieces = std::min(wanted, epilogue.units().size());
+    const int pieces = epilogue.col_pieces * ceil_div(epilogue.whole.rows.size(), kTileRows);
+    epilogue.first_task = std::exchange(tasks, tasks + pieces);
   }
   pool.run(tasks, [&](int task, int /*thread*/) {
-    const Sequel& sequel =
-        *std::prev(std::ranges::upper_bound(sequels_, task, {}, &Sequel::first_task));
-    const int index = task - sequel.first_task;
-    const int row = sequel.whole.rows.begin + index / sequel.col_pieces * kPatchRows;
-    const Range units = sequel.units();
-    const Range own = Split::divided(units.size()).of(index % sequel.col_pieces, sequel.col_pieces);
+    const Epilogue& epilogue =
+        *std::prev(std::ranges::upper_bound(epilogues_, task, {}, &Epilogue::first_task));
+    const int index = task - epilogue.first_task;
+    const int row = epilogue.whole.rows.begin + index / epilogue.col_pieces * kTileRows;
+    const Range units = epilogue.units();
+    const Range own =
+        Split::divided(units.size()).of(index % epilogue.col_pieces, epilogue.col_pieces);
     for (int i = units.begin + own.begin; i < units.begin + own.end; ++i)
-      sequel.work({Range{row, row + kPatchRows} & sequel.whole.rows, sequel.cols_of({i, i + 1})});
+      epilogue.work(
+          {Range{row, row + kTileRows} & epilogue.whole.rows, epilogue.cols_of({i, i + 1})});
   });
   clear();
 }

@@ -10,41 +10,41 @@
 
 namespace lockstep {
 
-struct Patch {
+struct Tile {
   Range rows;
   Range cols;
 };
 
-// A copy of a small lambda that takes a Patch. Unlike std::function, it never allocates.
-class PatchWork {
+// A copy of a small lambda that takes a Tile. Unlike std::function, it never allocates.
+class TileWork {
  public:
   template <typename Body>
-  explicit PatchWork(const Body& body)
-      : call_([](const void* copy, Patch patch) { (*static_cast<const Body*>(copy))(patch); }) {
+  explicit TileWork(const Body& body)
+      : call_([](const void* copy, Tile tile) { (*static_cast<const Body*>(copy))(tile); }) {
     static_assert(sizeof(Body) <= sizeof copy_ && std::is_trivially_copyable_v<Body>);
     new (copy_) Body(body);
   }
 
-  void operator()(Patch patch) const { call_(copy_, patch); }
+  void operator()(Tile tile) const { call_(copy_, tile); }
 
  private:
-  void (*call_)(const void* copy, Patch patch);
+  void (*call_)(const void* copy, Tile tile);
   alignas(void*) std::byte copy_[64]{};
 };
 
 // Work on the results of products, such as an activation function. It goes by units of columns,
 // which start at multiples of their width. In a small step, the thread that completes a unit's
-// products goes on to its sequel, which saves a barrier and still spreads the work.
-class Sequels {
+// products goes on to its epilogue, which saves a barrier and still spreads the work.
+class EpilogueQueue {
  public:
   // Work gets one unit at a time, and at most this many rows. A step with more is not small.
-  static constexpr int kPatchRows = 16;
+  static constexpr int kTileRows = 16;
 
-  Sequels(int max_sequels, int max_units);
+  EpilogueQueue(int max_epilogues, int max_units);
 
   // Returns its number.
-  int add(Patch whole, int unit, PatchWork work);
-  int count() const { return static_cast<int>(sequels_.size()); }
+  int add(Tile whole, int unit, TileWork work);
+  int count() const { return static_cast<int>(epilogues_.size()); }
 
   // Before the products run: `times` tasks will each write all of these columns.
   void expect(int number, Range cols, int times);
@@ -55,13 +55,13 @@ class Sequels {
 
   // Does all the work in a loop of its own, and forgets it.
   void run(ThreadPool& pool);
-  void clear() { sequels_.clear(); }
+  void clear() { epilogues_.clear(); }
 
  private:
-  struct Sequel {
-    Patch whole;
+  struct Epilogue {
+    Tile whole;
     int unit;
-    PatchWork work;
+    TileWork work;
     int first_counter;
     int first_task = 0;
     int col_pieces = 0;
@@ -77,7 +77,7 @@ class Sequels {
 
   int used_counters() const;
 
-  std::vector<Sequel> sequels_;
+  std::vector<Epilogue> epilogues_;
   std::vector<std::atomic<int>> unwritten_;  // of each unit: columns, times the tasks for each
 };
 

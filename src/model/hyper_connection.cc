@@ -54,16 +54,16 @@ void HyperConnections::start(const Pass& pass, const Embedding& embedding) {
   });
 }
 
-void HyperConnections::project(const Pass& pass, const MixWeights& weights, Patch patch) const {
+void HyperConnections::project(const Pass& pass, const MixWeights& weights, Tile tile) const {
   const int width = pass.config.hidden_size;
-  const int rows = patch.rows.size();
-  float sums[Sequels::kPatchRows][kStreams][kShareFloats];
+  const int rows = tile.rows.size();
+  float sums[EpilogueQueue::kTileRows][kStreams][kShareFloats];
   for (int stream = 0; stream < kStreams; ++stream) {
-    const int col = stream * width + patch.cols.begin;
-    const float* inputs[Sequels::kPatchRows];
-    float* outputs[Sequels::kPatchRows];
+    const int col = stream * width + tile.cols.begin;
+    const float* inputs[EpilogueQueue::kTileRows];
+    float* outputs[EpilogueQueue::kTileRows];
     for (int i = 0; i < rows; ++i) {
-      inputs[i] = streams_[patch.rows.begin + i] + col;
+      inputs[i] = streams_[tile.rows.begin + i] + col;
       outputs[i] = sums[i][stream];
     }
     pass.kernels.multiply_float(weights.fn.range(col / unit_, 0, weights.fn.panels()), inputs,
@@ -74,7 +74,7 @@ void HyperConnections::project(const Pass& pass, const MixWeights& weights, Patc
   for (int i = 0; i < rows; ++i) {
     add_in_tree(pass.kernels, &sums[i][0][0], kShareFloats, kStreams, kShareFloats);
     std::copy_n(sums[i][0], kShareFloats,
-                shares_[patch.rows.begin + i] + patch.cols.begin / unit_ * kShareFloats);
+                shares_[tile.rows.begin + i] + tile.cols.begin / unit_ * kShareFloats);
   }
 }
 
@@ -85,7 +85,7 @@ const Activations& HyperConnections::read(const Pass& pass, const LayerWeights& 
   if (std::exchange(projected_for_, nullptr) != &weights) {
     pass.enter("hyper-connections", layer);
     pass.then({pass.own_rows(), {0, width}}, unit_,
-              [this, &pass, &weights](Patch patch) { project(pass, weights, patch); });
+              [this, &pass, &weights](Tile tile) { project(pass, weights, tile); });
     pass.finish();
   }
   // A timeline shows this work in the operation that did it.
@@ -108,13 +108,13 @@ const Activations& HyperConnections::read(const Pass& pass, const LayerWeights& 
   return input_;
 }
 
-void HyperConnections::Writer::write(const Pass& pass, Rows<float> output, Patch patch) const {
-  const int col = patch.cols.begin;
-  for (int row = patch.rows.begin; row < patch.rows.end; ++row) {
+void HyperConnections::Writer::write(const Pass& pass, Rows<float> output, Tile tile) const {
+  const int col = tile.cols.begin;
+  for (int row = tile.rows.begin; row < tile.rows.end; ++row) {
     pass.kernels.mix_streams(residual_->streams_[row] + col, pass.config.hidden_size,
-                             output[row] + col, *residual_->mixes_[row], patch.cols.size());
+                             output[row] + col, *residual_->mixes_[row], tile.cols.size());
   }
-  if (next_ != nullptr) residual_->project(pass, *next_, patch);
+  if (next_ != nullptr) residual_->project(pass, *next_, tile);
 }
 
 }  // namespace lockstep

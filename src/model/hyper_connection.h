@@ -25,7 +25,7 @@ class HyperConnections {
   class Writer {
    public:
     int unit() const { return residual_->unit_; }
-    void write(const Pass& pass, Rows<float> output, Patch patch) const;
+    void write(const Pass& pass, Rows<float> output, Tile tile) const;
 
    private:
     friend HyperConnections;
@@ -48,7 +48,7 @@ class HyperConnections {
   Writer writer(const MixWeights* next) { return {*this, projected_for_ = next}; }
 
  private:
-  void project(const Pass& pass, const MixWeights& weights, Patch patch) const;
+  void project(const Pass& pass, const MixWeights& weights, Tile tile) const;
 
   int unit_;
   Rows<float> streams_;

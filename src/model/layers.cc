@@ -9,12 +9,12 @@ int most_products(const Config& config) {
   return std::max({2 * (config.experts + 1), config.output_groups, 6});
 }
 
-int most_segments(const Config& config) {
+int most_k_slices(const Config& config) {
   return std::max({kStreams * config.hidden_size / block_unit(config.hidden_size),
-                   ceil_div(config.hidden_size, kSeamCols), config.output_groups});
+                   ceil_div(config.hidden_size, kSplitKCols), config.output_groups});
 }
 
-// More than the sequels of any one loop have.
+// More than the epilogues of any one loop have.
 int most_units(const Config& config) {
   return (config.experts + 1) * ceil_div(config.expert_width, kBlockCols) + config.heads +
          config.index_heads + 1 + config.output_groups * ceil_div(config.output_rank, kBlockCols) +
@@ -23,10 +23,10 @@ int most_units(const Config& config) {
 
 }  // namespace
 
-Layers::Layers(Weights& model_weights, const KvCache& cache, const Machine& machine,
+Layers::Layers(Weights& model_weights, const KvCache& cache, const CpuContext& machine,
                Scratch& scratch)
     : weights(model_weights),
-      products(scratch, most_products(weights.config), most_segments(weights.config),
+      products(scratch, most_products(weights.config), most_k_slices(weights.config),
                most_units(weights.config)),
       exchange(machine.ranks, weights.sharding.place, scratch.arena()),
       residual(weights.config, scratch),

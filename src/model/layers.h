@@ -10,7 +10,7 @@ namespace lockstep {
 // The parts that the trunk and the drafters are both made of, with their buffers.
 class Layers {
  public:
-  Layers(Weights& model_weights, const KvCache& cache, const Machine& machine, Scratch& scratch);
+  Layers(Weights& model_weights, const KvCache& cache, const CpuContext& machine, Scratch& scratch);
 
   // Starts work on a plan's rows. The plan must outlive the pass.
   Pass begin(const StepPlan& plan, bool by_rows = false);
@@ -19,7 +19,7 @@ class Layers {
 
   const Weights& weights;
   Observer observer;
-  Products products;
+  MatmulQueue products;
   Exchange exchange;
   HyperConnections residual;
   Attention attention;
@@ -28,7 +28,7 @@ class Layers {
 
  private:
   const KvCache& cache_;
-  const Machine machine_;
+  const CpuContext machine_;
   Rotary plain_rotary_;
   Rotary compressed_rotary_;
   Rows<Rotation> rotations_;

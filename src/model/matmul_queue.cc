@@ -13,33 +13,33 @@ constexpr int kLeastTasksPerThread = 4;
 constexpr int kLeastTaskRows = 12;
 constexpr int kMostTaskRows = 528;
 constexpr int kJoinRows = 48;
-// On each thread. With more than 8 segments, a part gets fewer rows.
+// On each thread. With more than 8 K slices, a part gets fewer rows.
 constexpr size_t kJoinFloats = 8 * kJoinRows * kPanelGroup * kLanes;
 constexpr size_t kSharedPartials = 1 << 18;
 constexpr size_t kMostJoins = 1 << 10;
 
-bool takes_quantized(const Product& product) {
+bool takes_quantized(const PackedMatmul& product) {
   const WeightFormat format = product.weights->format;
   return product.input.blocks.data != nullptr &&
          (format == WeightFormat::kInt8 || format == WeightFormat::kFp4);
 }
 
-// `partials` is [segment, row, col].
-void join_partials(const Kernels& kernels, float* partials, int segments, int rows, int cols,
+// `partials` is [K slice, row, col].
+void join_partials(const Kernels& kernels, float* partials, int k_slices, int rows, int cols,
                    Rows<float> output) {
-  add_in_tree(kernels, partials, size_t{1} * rows * cols, segments, rows * cols);
+  add_in_tree(kernels, partials, size_t{1} * rows * cols, k_slices, rows * cols);
   for (int row = 0; row < rows; ++row) std::copy_n(partials + row * cols, cols, output[row]);
 }
 
 // Where the outputs of a panel go.
-Rows<float> output_of(const Product& product, int row, int panel) {
+Rows<float> output_of(const PackedMatmul& product, int row, int panel) {
   return product.output.from(row, product.weights->first_row + panel * kLanes);
 }
 
 }  // namespace
 
 // A rough time, in bytes: reading the weights, then arithmetic for each row.
-double Products::Job::cost() const {
+double MatmulQueue::Job::cost() const {
   const double per_row = takes_quantized(product) ? 0.08 : 0.16;
   return static_cast<double>(bytes()) * (1 + per_row * product.rows);
 }
@@ -53,18 +53,18 @@ void add_in_tree(const Kernels& kernels, float* partials, size_t stride, int cou
   }
 }
 
-Products::Products(Scratch& scratch, int max_products, int max_segments, int max_units)
-    : sequels_(max_products, max_units), unjoined_(kMostJoins) {
+MatmulQueue::MatmulQueue(Scratch& scratch, int max_products, int max_k_slices, int max_units)
+    : epilogues_(max_products, max_units), unjoined_(kMostJoins) {
   jobs_.reserve(max_products);
   float_inputs_ = scratch.per_thread<const float*>(kMostTaskRows);
   quantized_inputs_ = scratch.per_thread<const QuantizedBlock*>(kMostTaskRows);
   outputs_ = scratch.per_thread<float*>(kMostTaskRows);
   thread_partials_ =
-      scratch.per_thread<float>(std::max<size_t>(kJoinFloats, max_segments * kPanelGroup * kLanes));
+      scratch.per_thread<float>(std::max<size_t>(kJoinFloats, max_k_slices * kPanelGroup * kLanes));
   shared_partials_ = scratch.arena().take<float>(kSharedPartials);
 }
 
-void Products::add(const Product& product) {
+void MatmulQueue::add(const PackedMatmul& product) {
   const Matrix& weights = *product.weights;
   const Range outputs =
       product.outputs & Range{weights.first_row, weights.first_row + weights.rows};
@@ -74,25 +74,25 @@ void Products::add(const Product& product) {
   jobs_.back().multiply_adds = uint64_t{1} * outputs.size() * weights.cols * product.rows;
 }
 
-void Products::then(Patch whole, int unit, PatchWork work) {
-  const int number = sequels_.add(whole, unit, work);
-  for (auto job = jobs_.rbegin(); job != jobs_.rend() && job->sequel < 0; ++job)
-    job->sequel = number;
+void MatmulQueue::then(Tile whole, int unit, TileWork work) {
+  const int number = epilogues_.add(whole, unit, work);
+  for (auto job = jobs_.rbegin(); job != jobs_.rend() && job->epilogue < 0; ++job)
+    job->epilogue = number;
 }
 
-void Products::count(const Machine& machine, uint64_t bytes, uint64_t multiply_adds) {
+void MatmulQueue::count(const CpuContext& machine, uint64_t bytes, uint64_t multiply_adds) {
   bytes_read_ += bytes;
   multiply_adds_ += multiply_adds;
   machine.pool.add_work(bytes, multiply_adds);
 }
 
-int Products::share_out(int threads) {
+int MatmulQueue::share_out(int threads) {
   double total = 0;
   int wide_pieces = 0;
   for (const Job& job : jobs_) {
     total += job.cost();
     wide_pieces += ceil_div(job.panels, kPanelGroup) * ceil_div(job.product.rows, kLeastTaskRows) *
-                   job.product.weights->segments();
+                   job.product.weights->k_slices();
   }
   const double task_cost = std::max(kLeastTaskCost, total / (threads * kTasksPerThread));
   // Narrow tiles are slower, but better than idle threads.
@@ -102,7 +102,7 @@ int Products::share_out(int threads) {
   size_t partials = 0;
   size_t joins = 0;
   for (Job& job : jobs_) {
-    const int segments = job.product.weights->segments();
+    const int k_slices = job.product.weights->k_slices();
     const int wanted = threads == 1 ? 1 : 1 + static_cast<int>(job.cost() / task_cost);
     job.panel_step = round_up(ceil_div(job.panels, wanted), panel_group);
     const int row_pieces = wanted / job.panel_pieces();
@@ -111,35 +111,36 @@ int Products::share_out(int threads) {
     int pieces = job.panel_pieces() * job.row_pieces();
 
     const size_t floats = pieces * job.piece_floats();
-    if (segments > 1 && 2 * pieces <= wanted && pieces < 2 * threads &&
+    if (k_slices > 1 && 2 * pieces <= wanted && pieces < 2 * threads &&
         partials + floats <= kSharedPartials && joins + pieces <= kMostJoins) {
       job.partials = shared_partials_ + std::exchange(partials, partials + floats);
       job.unjoined = &unjoined_[std::exchange(joins, joins + pieces)];
-      for (int i = 0; i < pieces; ++i) job.unjoined[i].store(segments, std::memory_order_relaxed);
-      pieces *= segments;
+      for (int i = 0; i < pieces; ++i) job.unjoined[i].store(k_slices, std::memory_order_relaxed);
+      pieces *= k_slices;
     }
     job.first_task = std::exchange(tasks, tasks + pieces);
   }
   return tasks;
 }
 
-void Products::run_products(const Machine& machine, bool may_be_eager) {
+void MatmulQueue::run_products(const CpuContext& machine, bool may_be_eager) {
   const int tasks = share_out(machine.pool.threads());
   for (const Job& job : jobs_) {
     count(machine, job.bytes(), job.multiply_adds);
-    if (job.sequel >= 0)
-      sequels_.expect(job.sequel, job.outputs_of(job.first_panel, job.panels), job.row_pieces());
+    if (job.epilogue >= 0)
+      epilogues_.expect(job.epilogue, job.outputs_of(job.first_panel, job.panels),
+                        job.row_pieces());
   }
-  const bool eager = may_be_eager && sequels_.can_be_eager();
+  const bool eager = may_be_eager && epilogues_.can_be_eager();
   machine.pool.run(tasks,
                    [&](int task, int thread) { run_task(machine.kernels, task, thread, eager); });
   jobs_.clear();
-  if (eager) sequels_.clear();
+  if (eager) epilogues_.clear();
 }
 
-void Products::run_task(const Kernels& kernels, int task, int thread, bool eager) {
+void MatmulQueue::run_task(const Kernels& kernels, int task, int thread, bool eager) {
   const Job& job = *std::prev(std::ranges::upper_bound(jobs_, task, {}, &Job::first_task));
-  const Product& product = job.product;
+  const PackedMatmul& product = job.product;
   const int index = task - job.first_task;
   Piece piece{};
   const int skipped = index % job.panel_pieces() * job.panel_step;
@@ -149,48 +150,48 @@ void Products::run_task(const Kernels& kernels, int task, int thread, bool eager
   piece.rows = std::min(job.row_step, product.rows - piece.first_row);
 
   if (job.partials != nullptr) {
-    if (!multiply_segment(kernels, job, index, piece, thread)) return;
-  } else if (product.weights->segments() > 1) {
+    if (!multiply_k_slice(kernels, job, index, piece, thread)) return;
+  } else if (product.weights->k_slices() > 1) {
     multiply_and_join(kernels, product, piece, thread);
   } else {
     multiply(kernels, product, 0, piece, output_of(product, piece.first_row, piece.first_panel),
              thread);
   }
-  if (eager && job.sequel >= 0)
-    sequels_.arrive(job.sequel, job.outputs_of(piece.first_panel, piece.panels));
+  if (eager && job.epilogue >= 0)
+    epilogues_.arrive(job.epilogue, job.outputs_of(piece.first_panel, piece.panels));
 }
 
-// One segment of a piece. The thread that does the last joins them all, and gets true.
-bool Products::multiply_segment(const Kernels& kernels, const Job& job, int index,
-                                const Piece& piece, int thread) const {
+// One K slice of a piece. The thread that does the last joins them all, and gets true.
+bool MatmulQueue::multiply_k_slice(const Kernels& kernels, const Job& job, int index,
+                                   const Piece& piece, int thread) const {
   const int pieces = job.panel_pieces() * job.row_pieces();
-  const int segment = index / pieces;
+  const int k_slice = index / pieces;
   const int cols = piece.panels * kLanes;
   const Rows<float> partials = {job.partials + index % pieces * job.piece_floats(),
                                 static_cast<size_t>(cols)};
-  multiply(kernels, job.product, segment, piece, partials.from(segment * piece.rows), thread);
+  multiply(kernels, job.product, k_slice, piece, partials.from(k_slice * piece.rows), thread);
   if (--job.unjoined[index % pieces] > 0) return false;
-  join_partials(kernels, partials.data, job.product.weights->segments(), piece.rows, cols,
+  join_partials(kernels, partials.data, job.product.weights->k_slices(), piece.rows, cols,
                 output_of(job.product, piece.first_row, piece.first_panel));
   return true;
 }
 
 // `output` starts at the piece's first row and column.
-void Products::multiply(const Kernels& kernels, const Product& product, int segment,
-                        const Piece& piece, Rows<float> output, int thread) const {
+void MatmulQueue::multiply(const Kernels& kernels, const PackedMatmul& product, int k_slice,
+                           const Piece& piece, Rows<float> output, int thread) const {
   const Matrix& weights = *product.weights;
   const bool quantized = takes_quantized(product);
   for (int i = 0; i < piece.rows; ++i) {
     const int row =
         product.gather != nullptr ? product.gather[piece.first_row + i] : piece.first_row + i;
     if (quantized) {
-      quantized_inputs_[thread][i] = product.input.blocks[row] + segment * weights.segment_blocks();
+      quantized_inputs_[thread][i] = product.input.blocks[row] + k_slice * weights.k_slice_blocks();
     } else {
-      float_inputs_[thread][i] = product.input.values[row] + segment * weights.segment_cols;
+      float_inputs_[thread][i] = product.input.values[row] + k_slice * weights.k_slice_cols;
     }
     outputs_[thread][i] = output[i];
   }
-  const PanelRange range = weights.range(segment, piece.first_panel, piece.panels);
+  const PanelRange range = weights.range(k_slice, piece.first_panel, piece.panels);
   if (quantized) {
     kernels.multiply_quantized(range, quantized_inputs_[thread], outputs_[thread], piece.rows);
   } else {
@@ -198,12 +199,12 @@ void Products::multiply(const Kernels& kernels, const Product& product, int segm
   }
 }
 
-// All segments on one thread, in parts whose partial sums stay in its cache.
-void Products::multiply_and_join(const Kernels& kernels, const Product& product, const Piece& piece,
-                                 int thread) const {
-  const int segments = product.weights->segments();
-  // Vectors for each segment.
-  const int room = static_cast<int>(thread_partials_.stride) / (segments * kLanes);
+// All K slices on one thread, in parts whose partial sums stay in its cache.
+void MatmulQueue::multiply_and_join(const Kernels& kernels, const PackedMatmul& product,
+                                    const Piece& piece, int thread) const {
+  const int k_slices = product.weights->k_slices();
+  // Vectors for each K slice.
+  const int room = static_cast<int>(thread_partials_.stride) / (k_slices * kLanes);
   const int row_step =
       std::min({kJoinRows, piece.rows, room / std::min(piece.panels, kPanelGroup)});
   const int panel_step = std::max(kPanelGroup, room / row_step / kPanelGroup * kPanelGroup);
@@ -213,10 +214,10 @@ void Products::multiply_and_join(const Kernels& kernels, const Product& product,
                           piece.first_row + row, std::min(row_step, piece.rows - row)};
       const int cols = part.panels * kLanes;
       const Rows<float> partials = {thread_partials_[thread], static_cast<size_t>(cols)};
-      for (int segment = 0; segment < segments; ++segment) {
-        multiply(kernels, product, segment, part, partials.from(segment * part.rows), thread);
+      for (int k_slice = 0; k_slice < k_slices; ++k_slice) {
+        multiply(kernels, product, k_slice, part, partials.from(k_slice * part.rows), thread);
       }
-      join_partials(kernels, partials.data, segments, part.rows, cols,
+      join_partials(kernels, partials.data, k_slices, part.rows, cols,
                     output_of(product, part.first_row, part.first_panel));
     }
   }

@@ -12,8 +12,8 @@ int drafter_lookahead(const Config& config, int depth) {
   return config.drafter == DrafterKind::kDspark ? config.dspark.block_size : 0;
 }
 
-Model::Model(Weights& weights, const KvCache& cache, const Machine& machine, const PlanShape& shape,
-             bool drafting, Scratch& scratch)
+Model::Model(Weights& weights, const KvCache& cache, const CpuContext& machine,
+             const PlanShape& shape, bool drafting, Scratch& scratch)
     : layers_(weights, cache, machine, scratch) {
   if (!drafting) return;
   if (weights.config.drafter == DrafterKind::kMtp) {

@@ -12,7 +12,7 @@ namespace lockstep {
 // over the same weights with other threads or kernels.
 class Model {
  public:
-  Model(Weights& weights, const KvCache& cache, const Machine& machine, const PlanShape& shape,
+  Model(Weights& weights, const KvCache& cache, const CpuContext& machine, const PlanShape& shape,
         bool drafting, Scratch& scratch);
 
   // Runs the trunk, and stores the rows in the cache. See Pass for the two layouts.
@@ -22,7 +22,7 @@ class Model {
 
   // Null unless the model is drafting.
   Drafter* drafter() { return drafter_.get(); }
-  const Products& products() const { return layers_.products; }
+  const MatmulQueue& products() const { return layers_.products; }
   const Exchange& exchange() const { return layers_.exchange; }
   void set_observer(Observer observer) { layers_.observer = std::move(observer); }
 

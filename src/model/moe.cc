@@ -35,12 +35,12 @@ void Moe::compute_hidden(const Pass& pass, std::span<const Share> wave,
   pass.finish();
 }
 
-void Moe::add_up(const Pass& pass, Patch patch) const {
-  for (int row = patch.rows.begin; row < patch.rows.end; ++row) {
-    pass.kernels.weighted_sum(pair_outputs_.data + patch.cols.begin, pair_outputs_.stride,
+void Moe::add_up(const Pass& pass, Tile tile) const {
+  for (int row = tile.rows.begin; row < tile.rows.end; ++row) {
+    pass.kernels.weighted_sum(pair_outputs_.data + tile.cols.begin, pair_outputs_.stride,
                               router_.pairs_of(row), router_.weights_of(row),
-                              pass.config.experts_per_token + 1, patch.cols.size(),
-                              output_[row] + patch.cols.begin);
+                              pass.config.experts_per_token + 1, tile.cols.size(),
+                              output_[row] + tile.cols.begin);
   }
 }
 
@@ -49,14 +49,14 @@ void Moe::sum_and_write(const Pass& pass, const HyperConnections::Writer& writer
   const bool alone = pass.sharding.place.ranks == 1;
   if (!alone) {
     pass.then({{0, pass.plan.rows}, pass.own(cols)}, writer.unit(),
-              [this, &pass](Patch patch) { add_up(pass, patch); });
+              [this, &pass](Tile tile) { add_up(pass, tile); });
     pass.finish();
     pass.move(output_, {pass.all_rows(), cols}, {pass.owners, Split::everyone(cols.count)});
   }
   pass.then({pass.own_rows(), {0, cols.count}}, writer.unit(),
-            [this, alone, &pass, &writer](Patch patch) {
-              if (alone) add_up(pass, patch);
-              writer.write(pass, output_, patch);
+            [this, alone, &pass, &writer](Tile tile) {
+              if (alone) add_up(pass, tile);
+              writer.write(pass, output_, tile);
             });
   pass.finish();
 }

@@ -23,7 +23,7 @@ class Moe {
   using Share = ExpertWaves::Share;
 
   void compute_hidden(const Pass& pass, std::span<const Share> wave, const Activations& x) const;
-  void add_up(const Pass& pass, Patch patch) const;
+  void add_up(const Pass& pass, Tile tile) const;
   // Finishes the last wave's products too.
   void sum_and_write(const Pass& pass, const HyperConnections::Writer& writer) const;
 

@@ -13,9 +13,9 @@ Rows<float> OutputPath::run(const Pass& pass, const AttentionWeights& weights,
   const int rows = pass.plan.rows;
   const int width = pass.config.hidden_size;
   const Range own = pass.own(pass.sharding.groups);
-  const int cols = pass.config.output_groups * heads.segment_cols;
+  const int cols = pass.config.output_groups * heads.k_slice_cols;
   pass.move(heads, {pass.owners, Split::everyone(cols)},
-            {pass.all_rows(), Split::divided(cols, heads.segment_cols)});
+            {pass.all_rows(), Split::divided(cols, heads.k_slice_cols)});
   pass.finish();
 
   for (int i = 0; i < own.size(); ++i) {
@@ -36,11 +36,11 @@ Rows<float> OutputPath::run(const Pass& pass, const AttentionWeights& weights,
   pass.move(partials_, {pass.all_rows(), Split::divided(subtrees_ * width, width)},
             {pass.owners, Split::everyone(subtrees_ * width)});
   pass.then({pass.own_rows(), {0, width}}, block_unit(width),
-            [this, width, &pass, &writer](Patch patch) {
-              for (int row = patch.rows.begin; row < patch.rows.end; ++row)
-                add_in_tree(pass.kernels, partials_[row] + patch.cols.begin, width, subtrees_,
-                            patch.cols.size());
-              writer.write(pass, partials_, patch);
+            [this, width, &pass, &writer](Tile tile) {
+              for (int row = tile.rows.begin; row < tile.rows.end; ++row)
+                add_in_tree(pass.kernels, partials_[row] + tile.cols.begin, width, subtrees_,
+                            tile.cols.size());
+              writer.write(pass, partials_, tile);
             });
   pass.finish();
   return partials_;

@@ -14,7 +14,7 @@ class OutputPath {
  public:
   OutputPath(const Config& config, const Sharding& sharding, Scratch& scratch);
 
-  // `heads` has a segment for each group, and holds what this rank attended for, quantized. The
+  // `heads` has a K slice for each group, and holds what this rank attended for, quantized. The
   // output is returned, and has been given to `writer`.
   Rows<float> run(const Pass& pass, const AttentionWeights& weights, const Activations& heads,
                   const HyperConnections::Writer& writer) const;

@@ -31,11 +31,11 @@ struct Pass {
   enum class Audience { kOwner, kEveryone };
 
   const Config& config;
-  const Machine& machine;
+  const CpuContext& machine;
   const Kernels& kernels;
   const StepPlan& plan;
   const KvCache& cache;
-  Products& products;
+  MatmulQueue& products;
   Exchange& exchange;
   const Sharding& sharding;
   const Observer& observer;
@@ -96,25 +96,25 @@ struct Pass {
   // blocks.
   void move(const Activations& x, const Region& have, const Region& want) const;
 
-  // Calls body(patch) over `whole`, once the products since the last call have filled a unit of its
+  // Calls body(tile) over `whole`, once the products since the last call have filled a unit of its
   // columns, and all moves are done. The body is copied, so it must capture its locals by value.
   template <typename Body>
-  void then(Patch whole, int unit, const Body& body) const {
-    products.then(whole, unit, PatchWork(body));
+  void then(Tile whole, int unit, const Body& body) const {
+    products.then(whole, unit, TileWork(body));
   }
   // The same with body(row, cols).
   template <typename Body>
-  void then_each_row(Patch whole, int unit, const Body& body) const {
-    then(whole, unit, [body](Patch patch) {
-      for (int row = patch.rows.begin; row < patch.rows.end; ++row) body(row, patch.cols);
+  void then_each_row(Tile whole, int unit, const Body& body) const {
+    then(whole, unit, [body](Tile tile) {
+      for (int row = tile.rows.begin; row < tile.rows.end; ++row) body(row, tile.cols);
     });
   }
 
-  // Runs the products, one collective, and the sequels.
+  // Runs the products, one collective, and the epilogues.
   void finish() const {
     products.run_products(machine, !exchange.pending());
     exchange.run(machine.pool);
-    products.run_sequels(machine);
+    products.run_epilogues(machine);
   }
 
   // out = weights * rms(x); `weights` may be null.

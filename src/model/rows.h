@@ -21,32 +21,32 @@ struct Rows {
 };
 
 // The input of matrix products: floats, and in int8 their quantized form too. No block spans two
-// segments.
+// K slices.
 struct Activations {
   Rows<float> values;
   Rows<QuantizedBlock> blocks;
-  int segment_cols = 0;
+  int k_slice_cols = 0;
 
-  int segment_blocks() const { return ceil_div(segment_cols, kBlockCols); }
+  int k_slice_blocks() const { return ceil_div(k_slice_cols, kBlockCols); }
 
   // The blocks that the first `cols` values take.
   int blocks_in(int cols) const {
-    return cols / segment_cols * segment_blocks() + ceil_div(cols % segment_cols, kBlockCols);
+    return cols / k_slice_cols * k_slice_blocks() + ceil_div(cols % k_slice_cols, kBlockCols);
   }
 
-  // Call these once the values are final. The columns are whole blocks of one segment.
+  // Call these once the values are final. The columns are whole blocks of one K slice.
   void quantize_cols(const Kernels& kernels, int row, int first, int count) const {
     if (blocks.data != nullptr)
       kernels.quantize(values[row] + first, count, blocks[row] + blocks_in(first));
   }
-  void quantize(const Kernels& kernels, int row, int segment = 0) const {
-    quantize_cols(kernels, row, segment * segment_cols, segment_cols);
+  void quantize(const Kernels& kernels, int row, int k_slice = 0) const {
+    quantize_cols(kernels, row, k_slice * k_slice_cols, k_slice_cols);
   }
 
-  Activations from(int row, int segment = 0) const {
-    return {values.from(row, segment * segment_cols),
-            blocks.data == nullptr ? blocks : blocks.from(row, segment * segment_blocks()),
-            segment_cols};
+  Activations from(int row, int k_slice = 0) const {
+    return {values.from(row, k_slice * k_slice_cols),
+            blocks.data == nullptr ? blocks : blocks.from(row, k_slice * k_slice_blocks()),
+            k_slice_cols};
   }
 };
 
@@ -95,12 +95,12 @@ class Scratch {
     return {idle.data, padded(width)};
   }
 
-  Activations activations(int segment_cols, int segments = 1, int rows_per_token = 1,
+  Activations activations(int k_slice_cols, int k_slices = 1, int rows_per_token = 1,
                           int count = 0) {
     Activations made = {
-        rows<float>(size_t{1} * segment_cols * segments, rows_per_token, count), {}, segment_cols};
+        rows<float>(size_t{1} * k_slice_cols * k_slices, rows_per_token, count), {}, k_slice_cols};
     if (precision_ == Precision::kInt8) {
-      made.blocks = rows<QuantizedBlock>(made.segment_blocks() * segments, rows_per_token, count);
+      made.blocks = rows<QuantizedBlock>(made.k_slice_blocks() * k_slices, rows_per_token, count);
     }
     return made;
   }

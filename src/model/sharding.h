@@ -9,7 +9,7 @@ namespace lockstep {
 // The fewest columns into which rows of this width can be cut without cutting a block.
 constexpr int block_unit(int width) { return width % kBlockCols == 0 ? kBlockCols : width; }
 
-// How the work is divided between ranks: by a matrix's output rows, or at wo_b's seams. Weights
+// How the work is divided between ranks: by a matrix's output rows, or by wo_b's K slices. Weights
 // that are not named here are whole on every rank, since a rank may have to apply them to its own
 // tokens.
 struct Sharding {

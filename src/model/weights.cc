@@ -70,7 +70,7 @@ Weights::Weights(const Checkpoint& checkpoint, Precision weights_precision, bool
   if (config.drafter != DrafterKind::kNone) lay_out_drafter();
 }
 
-void Weights::load(int expert_slots, const Machine& machine, const Progress& progress) {
+void Weights::load(int expert_slots, const CpuContext& machine, const Progress& progress) {
   // First, so that a bad id is found before the long part.
   for (int number = 0; number < config.hash_layers; ++number) {
     const std::vector<int32_t> routes = checkpoint_.read_hash_routes(number);
@@ -91,18 +91,18 @@ Matrix Weights::place(const StoredMatrix& stored, Matrix packed, int first_col) 
   return packed;
 }
 
-Matrix Weights::matrix(const std::string& name, int segment_cols) {
+Matrix Weights::matrix(const std::string& name, int k_slice_cols) {
   const StoredMatrix stored = checkpoint_.matrix(name);
   Matrix packed = packed_shape(stored, precision);
-  if (segment_cols > 0) packed.segment_cols = std::min(segment_cols, packed.cols);
+  if (k_slice_cols > 0) packed.k_slice_cols = std::min(k_slice_cols, packed.cols);
   return place(stored, packed);
 }
 
 // These are small, and decide mixtures and choices, so no precision rounds them.
-Matrix Weights::exact_matrix(const std::string& name, int segment_cols) {
+Matrix Weights::exact_matrix(const std::string& name, int k_slice_cols) {
   const StoredMatrix stored = checkpoint_.matrix(name);
   Matrix packed = packed_shape(stored, Precision::kF32);
-  packed.segment_cols = std::min(segment_cols, packed.cols);
+  packed.k_slice_cols = std::min(k_slice_cols, packed.cols);
   return place(stored, packed);
 }
 
@@ -151,7 +151,7 @@ AttentionWeights Weights::attention(const std::string& prefix, int ratio) {
   AttentionWeights made;
   made.wq_a = matrix(prefix + "wq_a");
   made.wq_b = matrix(prefix + "wq_b");
-  made.wkv = matrix(prefix + "wkv", kSeamCols);
+  made.wkv = matrix(prefix + "wkv", kSplitKCols);
   const Range groups = sharding.groups.of(sharding.place);
   const int width = config.output_rank;
   for (int group = groups.begin; group < groups.end; ++group) {
@@ -161,7 +161,7 @@ AttentionWeights Weights::attention(const std::string& prefix, int ratio) {
   for (int group = groups.begin; group < groups.end; group += sharding.subtree_groups) {
     Matrix subtree = packed_shape(wo_b, precision);
     subtree.cols = sharding.subtree_groups * width;
-    subtree.segment_cols = width;
+    subtree.k_slice_cols = width;
     made.wo_b.push_back(place(wo_b, subtree, group * width));
   }
   made.q_norm = floats(prefix + "q_norm.weight");
@@ -170,7 +170,7 @@ AttentionWeights Weights::attention(const std::string& prefix, int ratio) {
   if (ratio > 0) made.compressor = compressor(prefix + "compressor.");
   if (ratio == kShortRatio) {
     made.indexer = {matrix(prefix + "indexer.wq_b"),
-                    exact_matrix(prefix + "indexer.weights_proj", kSeamCols),
+                    exact_matrix(prefix + "indexer.weights_proj", kSplitKCols),
                     compressor(prefix + "indexer.compressor.")};
   }
   return made;
@@ -185,7 +185,7 @@ LayerWeights Weights::layer(int number) {
   made.attention_mix = mix(prefix + "hc_attn", prefix + "attn_norm.weight");
   made.attention = attention(prefix + "attn.", made.ratio);
   made.moe_mix = mix(prefix + "hc_ffn", prefix + "ffn_norm.weight");
-  made.moe.gate = exact_matrix(prefix + "ffn.gate", kSeamCols);
+  made.moe.gate = exact_matrix(prefix + "ffn.gate", kSplitKCols);
   if (number >= config.hash_layers) made.moe.bias = floats(prefix + "ffn.gate.bias");
   made.moe.shared = shared_expert(prefix + "ffn.shared_experts.");
   return made;

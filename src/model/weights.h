@@ -9,8 +9,8 @@
 
 namespace lockstep {
 
-// Short, wide matrices have a seam every so many inputs, so that many cores can share them.
-inline constexpr int kSeamCols = 512;
+// Short, wide matrices are cut into K slices of so many inputs, so that many cores can share them.
+inline constexpr int kSplitKCols = 512;
 
 // A table with a row of BF16 or F32 values for each token.
 struct Embedding {
@@ -46,7 +46,7 @@ struct AttentionWeights {
   Matrix wq_b;
   Matrix wkv;
   std::vector<Matrix> wo_a;  // one for each of this rank's groups
-  std::vector<Matrix> wo_b;  // one for each of its subtrees, with a seam between groups
+  std::vector<Matrix> wo_b;  // one for each of its subtrees, with a K slice for each group
   const float* q_norm = nullptr;
   const float* kv_norm = nullptr;
   const float* sinks = nullptr;
@@ -92,7 +92,7 @@ class Weights {
           Arena& arena, const Place& own = {});
 
   // Reads the weights, and the routed experts too if `expert_slots` holds them all.
-  void load(int expert_slots, const Machine& machine, const Progress& progress = {});
+  void load(int expert_slots, const CpuContext& machine, const Progress& progress = {});
 
   // What the trunk holds for a token to read, if no expert is shared with another.
   uint64_t bytes_per_token() const;
@@ -113,8 +113,8 @@ class Weights {
 
  private:
   Matrix place(const StoredMatrix& stored, Matrix packed, int first_col = 0);
-  Matrix matrix(const std::string& name, int segment_cols = 0);
-  Matrix exact_matrix(const std::string& name, int segment_cols);
+  Matrix matrix(const std::string& name, int k_slice_cols = 0);
+  Matrix exact_matrix(const std::string& name, int k_slice_cols);
   Matrix shard(const std::string& name, Range rows);
   Matrix own_outputs(const std::string& name);
   Expert shared_expert(const std::string& prefix);

@@ -44,12 +44,12 @@ void RankGroup::together(const std::function<void()>& action) {
 }
 
 void RankGroup::require_same(const std::string& what, const std::string& value,
-                             const std::string& mend) {
+                             const std::string& fix) {
   const std::vector<std::string> all = all_gather(value);
   for (size_t rank = 1; rank < all.size(); ++rank) {
     if (all[rank] == all[0]) continue;
     fail("the ranks differ in their {}: rank 0 has {}, and rank {} has {}. {}", what, all[0], rank,
-         all[rank], mend);
+         all[rank], fix);
   }
 }
 

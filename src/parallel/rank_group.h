@@ -45,7 +45,7 @@ class RankGroup {
   // message.
   void together(const std::function<void()>& action);
   // Throws an Error on every rank unless all pass the same value.
-  void require_same(const std::string& what, const std::string& value, const std::string& mend);
+  void require_same(const std::string& what, const std::string& value, const std::string& fix);
 
  private:
   std::vector<std::span<const std::byte>> to_;

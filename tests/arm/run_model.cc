@@ -31,7 +31,7 @@ void write_logits(LoadedModel& model, const std::string& tokens_file, const std:
   wanted.type = DType::kF32;
   wanted.shape = {std::ssize(tokens), model.config().vocab_size};
   const Tensor output = create_safetensors(path, {wanted})[0];
-  Core core(model, Arrangement::planned(model));
+  EngineCore core(model, RunConfig::planned(model));
   core.compute_logits(tokens, [&](int position, std::span<const float> logits) {
     output.file->write(output.offset + position * logits.size_bytes(), std::as_bytes(logits));
   });
@@ -48,10 +48,10 @@ void print_reply(LoadedModel& model) {
   sampling.max_tokens = 24;
   sampling.ignore_eos = true;
   sampling.logprobs = 0;
-  const auto sequence =
-      std::make_shared<RecordedSequence>(std::vector{model.config().bos_token}, sampling,
-                                         model.config().eos_token, model.plan.sizing.max_model_len);
-  Core core(model, Arrangement::planned(model));
+  const auto sequence = std::make_shared<RecordedSequence>(
+      std::vector{model.config().bos_token}, sampling, model.config().eos_token,
+      model.plan.scheduler_config.max_model_len);
+  EngineCore core(model, RunConfig::planned(model));
   core.add(sequence);
   core.run_until_idle();
   if (sequence->finish == Finish::kError) fail("{}", sequence->detail);

@@ -53,7 +53,7 @@ TEST(Topology, PinsOnlyTheCallingThread) {
 }
 
 // The topology is discovered once, so these two start a process of their own.
-TEST(Topology, Pitfall28TwoSocketsWithHyperthreadsGetAThreadForEachCore) {
+TEST(Topology, TwoSocketsWithHyperthreadsGetAThreadForEachCore) {
   ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
   const std::string threads = std::to_string(std::min(6, cpu_quota().value_or(6)));
   const char* machine = "package:2 numa:1 core:3 pu:2(indexes=0,6,1,7,2,8,3,9,4,10,5,11)";
@@ -62,7 +62,7 @@ TEST(Topology, Pitfall28TwoSocketsWithHyperthreadsGetAThreadForEachCore) {
               "2 nodes, 6 cores, " + threads + " threads: 0 6; 1 7; 2 8; 3 9; 4 10; 5 11;$");
 }
 
-TEST(Topology, Pitfall28OnlyTheAllowedCoresCount) {
+TEST(Topology, OnlyTheAllowedCoresCount) {
   ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
   EXPECT_EXIT((pin_this_thread({::sched_getcpu()}), print_topology_and_exit()),
               ::testing::ExitedWithCode(0), "1 cores, 1 threads: [0-9]+;$");

@@ -147,7 +147,7 @@ TEST_F(DiskCacheTest, OnlyTheOwnerCanRead) {
   EXPECT_EQ(status(file_of(0)).permissions(), perms::owner_read | perms::owner_write);
 }
 
-TEST_F(DiskCacheTest, Pitfall17AnotherIdentityMissesAndSharesTheBound) {
+TEST_F(DiskCacheTest, AnotherIdentityMissesAndSharesTheBound) {
   save(*open(), 0);
   EXPECT_FALSE(open(kGiB, -2)->contains(key(0), kHistory));
   EXPECT_FALSE(load(*open(kGiB, -2), 0));
@@ -157,7 +157,7 @@ TEST_F(DiskCacheTest, Pitfall17AnotherIdentityMissesAndSharesTheBound) {
   EXPECT_FALSE(load(*open(), 0));
 }
 
-TEST_F(DiskCacheTest, Pitfall17AForeignEntryUnderOurNameMisses) {
+TEST_F(DiskCacheTest, AForeignEntryUnderOurNameMisses) {
   save(*open(kGiB, -2), 0);
   rename(files().at(0), file_of(0));
   EXPECT_FALSE(load(*open(), 0));

@@ -21,7 +21,7 @@ TEST(Checkpoint, GivesMatricesInValuesWhateverTheirType) {
   EXPECT_CONTAINS(error_of([&] { checkpoint.matrix("norm"); }), "norm.weight is not a matrix");
 }
 
-TEST(Checkpoint, Pitfall30NamesWhatStandsInAShardsPlace) {
+TEST(Checkpoint, NamesWhatStandsInAShardsPlace) {
   const TinyFolder tiny;
   const fs::path shard = tiny.shard_of_layer_0();
   const std::string whole = read_file(shard);
@@ -44,7 +44,7 @@ TEST(Checkpoint, Pitfall30NamesWhatStandsInAShardsPlace) {
   EXPECT_CONTAINS(tiny.error(), shard.string() + " is a dangling link to ../../blobs/abc");
 }
 
-TEST(Checkpoint, Pitfall30AShardThatShrinksLaterIsAnError) {
+TEST(Checkpoint, AShardThatShrinksLaterIsAnError) {
   const TinyFolder tiny;
   const Checkpoint checkpoint(tiny.path());
   fs::resize_file(tiny.shard_of_layer_0(), 100);
@@ -95,7 +95,7 @@ TEST(Checkpoint, ASingleShardNeedsNoIndex) {
   EXPECT_CONTAINS(tiny.error(), "index.json is missing");
 }
 
-TEST(Checkpoint, Pitfall3AConfigThatDisagreesWithTheTensorsIsRefused) {
+TEST(Checkpoint, AConfigThatDisagreesWithTheTensorsIsRefused) {
   for (const auto& [patch, named] : std::vector<std::pair<std::string, std::string>>{
            {R"({"hidden_size": 256})",
             "embed.weight has shape [512, 128], but config.json implies [512, 256]"},
@@ -115,7 +115,7 @@ TEST(Checkpoint, Pitfall3AConfigThatDisagreesWithTheTensorsIsRefused) {
   }
 }
 
-TEST(Checkpoint, Pitfall3UnsupportedTypesAndScalesAreRefused) {
+TEST(Checkpoint, UnsupportedTypesAndScalesAreRefused) {
   const auto error_with = [](const std::string& name, DType type,
                              const std::vector<int64_t>& shape) {
     const TinyFolder tiny;

@@ -37,7 +37,7 @@ TEST(Config, DsparkHasThreeBlocksThoughTheConfigCountsOne) {
   EXPECT_EQ(official_config("V4-Flash-0731"), expected);
 }
 
-TEST(Config, Pitfall3ProHasItsOwnShapes) {
+TEST(Config, ProHasItsOwnShapes) {
   SKIP_WITHOUT_SHARED();
   for (const char* name : {"V4-Pro", "V4-Pro-0813"}) {
     const Config pro = official_config(name);
@@ -55,12 +55,12 @@ TEST(Config, Pitfall3ProHasItsOwnShapes) {
   EXPECT_EQ(official_config("V4-Pro-0813").dspark.markov_rank, 512);
 }
 
-TEST(Config, Pitfall3OfficialV41IsRefusedByName) {
+TEST(Config, OfficialV41IsRefusedByName) {
   SKIP_WITHOUT_SHARED();
   EXPECT_CONTAINS(error_of([] { official_config("V4.1-Flash"); }), "not yet DeepSeek V4.1");
 }
 
-TEST(Config, Pitfall3UnimplementedSettingsAreRefusedByName) {
+TEST(Config, UnimplementedSettingsAreRefusedByName) {
   for (const auto& [patch, named] : std::vector<std::pair<std::string, std::string>>{
            {R"({"model_type": "deepseek_v41"})", "DeepSeek V4.1"},
            {R"({"model_type": "llama"})", R"(model_type is "llama")"},

@@ -59,11 +59,11 @@ void expect_same_bytes_from_disk(const SynthOptions& options, Precision precisio
   }
 }
 
-TEST(ExpertStore, Pitfall30Fp4ExpertsAreTheSameFromDisk) {
+TEST(ExpertStore, Fp4ExpertsAreTheSameFromDisk) {
   expect_same_bytes_from_disk({}, Precision::kInt8);
 }
 
-TEST(ExpertStore, Pitfall30Fp8ExpertsAreTheSameFromDisk) {
+TEST(ExpertStore, Fp8ExpertsAreTheSameFromDisk) {
   expect_same_bytes_from_disk({.fp8_experts = true}, Precision::kInt8);
   expect_same_bytes_from_disk({.fp8_experts = true}, Precision::kF32);
 }

@@ -61,7 +61,7 @@ TEST(Identity, PathsThreadsAndSpellingDoNotMatter) {
   EXPECT_EQ(identify(copy.path(), {}, 3).identity, original.identity);
 }
 
-TEST(Identity, Pitfall17OneBitOfAnyShardChangesIt) {
+TEST(Identity, OneBitOfAnyShardChangesIt) {
   const TinyFolder model;
   const std::string original = identify(model.path()).identity;
   int shards = 0;
@@ -78,14 +78,14 @@ TEST(Identity, Pitfall17OneBitOfAnyShardChangesIt) {
   EXPECT_EQ(identify(model.path()).identity, original);
 }
 
-TEST(Identity, Pitfall17AConstantOfTheConfigChangesIt) {
+TEST(Identity, AConstantOfTheConfigChangesIt) {
   const TinyFolder model;
   const std::string original = identify(model.path()).identity;
   model.patch_config(R"({"rope_theta": 12345})");
   EXPECT_NE(identify(model.path()).identity, original);
 }
 
-TEST(Identity, Pitfall17TheMemoSparesReadingAndSeesAnEditInPlace) {
+TEST(Identity, TheMemoSparesReadingAndSeesAnEditInPlace) {
   const TinyFolder model;
   const TempDir temp;
   const fs::path memos = temp.path() / "memos";

@@ -19,7 +19,7 @@ Json official_headers() {
   return read_json(unpacked);
 }
 
-TEST(OfficialFiles, Pitfall30AllOfFlashIsCheckedFromItsHeaders) {
+TEST(OfficialFiles, AllOfFlashIsCheckedFromItsHeaders) {
   SKIP_WITHOUT_SHARED();
   const TempDir temp;
   const Json headers = official_headers();

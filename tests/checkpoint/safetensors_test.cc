@@ -88,7 +88,7 @@ TEST(Safetensors, RefusesDamagedEntries) {
                   "b overlaps a");
 }
 
-TEST(Safetensors, Pitfall30EveryOtherLengthIsRefused) {
+TEST(Safetensors, EveryOtherLengthIsRefused) {
   const TempDir temp;
   const fs::path path = temp.path() / "x.safetensors";
   write_header(path, "{" + header_entry("t", "F32", "[2]", "[0, 8]") + "}", 8);

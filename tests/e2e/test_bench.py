@@ -39,7 +39,7 @@ def test_bench_compares_drafts_with_none_only_when_they_are_on():
 
 
 def test_the_profile_accounts_for_every_byte_and_the_indexer_grows_with_depth():
-    flags = ["--depth", "0,1024,4096", "--made-up-history", "--profile", *ONE_THREAD]
+    flags = ["--depth", "0,1024,4096", "--synthetic-cache", "--profile", *ONE_THREAD]
     rows = results(DEMO, *DECODE, *flags)
     for row in rows:
         operations = row["profile"]["operations"]
@@ -58,7 +58,7 @@ def test_a_rehearsal_cuts_the_work_for_more_threads():
 
     assert tasks(64) > 4
     assert "Leave out --no-enable-prefix-caching" in refusal(
-        "bench", DEMO, "--made-up-history", "--no-enable-prefix-caching"
+        "bench", DEMO, "--synthetic-cache", "--no-enable-prefix-caching"
     )
 
 

@@ -194,7 +194,7 @@ def assert_refused(done, words):
     assert done.stdout == "" and "Memory plan" not in done.stderr
 
 
-def test_pitfall_29_a_size_that_does_not_divide_the_groups_is_refused():
+def test_a_size_that_does_not_divide_the_groups_is_refused():
     words = "--tp 3 does not divide this model's 4 output groups. Choose from 1, 2, 4."
     assert_refused(run(generate("--tp", "3"), status=1), words)
     assert_refused(run_each(*[generate()] * 3, status=1), words)
@@ -283,7 +283,7 @@ def assert_ends_in_time(process, job, start):
 
 @pytest.mark.parametrize("fate", FATES, ids=lambda fate: fate.name)
 @pytest.mark.parametrize("rank", [0, 1])
-def test_pitfall_29_a_rank_lost_while_idle_ends_the_server(pair, job, rank, fate):
+def test_a_rank_lost_while_idle_ends_the_server(pair, job, rank, fate):
     start = time.monotonic()
     os.kill(job.rank(rank), fate)
     assert_ends_in_time(pair.process, job, start)
@@ -293,7 +293,7 @@ def test_pitfall_29_a_rank_lost_while_idle_ends_the_server(pair, job, rank, fate
 
 
 @pytest.mark.parametrize("fate", FATES, ids=lambda fate: fate.name)
-def test_pitfall_29_a_rank_lost_in_mid_reply_fails_the_request(pair, job, fate):
+def test_a_rank_lost_in_mid_reply_fails_the_request(pair, job, fate):
     with pair.streaming(COMPLETIONS, endless()) as events:
         next(events)
         start = time.monotonic()
@@ -303,7 +303,7 @@ def test_pitfall_29_a_rank_lost_in_mid_reply_fails_the_request(pair, job, fate):
     assert_ends_in_time(pair.process, job, start)
 
 
-def test_pitfall_29_a_cut_link_ends_the_ranks_on_both_hosts(job, tmp_path):
+def test_a_cut_link_ends_the_ranks_on_both_hosts(job, tmp_path):
     log = tmp_path / "log"
     with two_hosts() as hosts, log.open("w") as output:
         command = hosts.command(LOCKSTEP, "serve", DEMO, "--port", "0", *SMALL)

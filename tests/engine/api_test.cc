@@ -125,7 +125,7 @@ TEST_F(Api, APromptScoresAsItsTokensDidWhenTheyWereSampled) {
   }
 }
 
-TEST_F(Api, Pitfall9AStopStringInsideAnAcceptedRun) {
+TEST_F(Api, AStopStringInsideAnAcceptedRun) {
   Engine& drafting = start(5);
   options_.num_speculative_tokens = 0;
   Engine plain(files_.folder().string(), options_);
@@ -159,7 +159,7 @@ TEST_F(Api, Pitfall9AStopStringInsideAnAcceptedRun) {
   EXPECT_EQ(usage.completion_tokens, 30);
 }
 
-TEST_F(Api, Pitfall15ALaterSystemMessageKeepsThePrefix) {
+TEST_F(Api, ALaterSystemMessageKeepsThePrefix) {
   Engine& engine = start();
   Conversation conversation = {
       .messages = {{Role::kSystem, std::string(300, '~')}, {Role::kUser, "Hi"}}};
@@ -173,7 +173,7 @@ TEST_F(Api, Pitfall15ALaterSystemMessageKeepsThePrefix) {
   EXPECT_LT(first.usage.prompt_tokens - next.usage.cached_tokens, kPageTokens);
 }
 
-TEST_F(Api, Pitfall17SavedPagesServeOnlyTheirWeightsAndPrecision) {
+TEST_F(Api, SavedPagesServeOnlyTheirWeightsAndPrecision) {
   const TempDir folder;
   options_.cache_dir = folder.path();
   const auto cached_with = [&](const Synthetic& files) {
@@ -191,7 +191,7 @@ TEST_F(Api, Pitfall17SavedPagesServeOnlyTheirWeightsAndPrecision) {
   EXPECT_EQ(cached_with(Synthetic()), kPageTokens) << "the same weights in another folder";
 }
 
-TEST_F(Api, Pitfall25CancellingStopsTheWorkWithinAStep) {
+TEST_F(Api, CancellingStopsTheWorkWithinAStep) {
   options_.max_num_seqs = 1;
   Engine& engine = start(0);
   Request held = request(130, 500);
@@ -379,7 +379,7 @@ TEST_F(Api, LogitsThatOverflowGiveAnErrorAndNoText) {
   EXPECT_TRUE(got.tokens.empty());
 }
 
-TEST_F(Api, Pitfall30FilesAndMemoryAreCheckedBeforeAnyWeightIsRead) {
+TEST_F(Api, FilesAndMemoryAreCheckedBeforeAnyWeightIsRead) {
   bool reading = false;
   options_.progress = [&](uint64_t /*done*/, uint64_t /*total*/) { reading = true; };
   start();
@@ -393,7 +393,7 @@ TEST_F(Api, Pitfall30FilesAndMemoryAreCheckedBeforeAnyWeightIsRead) {
   EXPECT_FALSE(reading);
 }
 
-TEST_F(Api, Pitfall3WhatCannotRunIsRefusedByName) {
+TEST_F(Api, WhatCannotRunIsRefusedByName) {
   EXPECT_CONTAINS(error_of([&] { start(17); }), "--num-speculative-tokens is 17");
   const std::filesystem::path path = files_.folder() / "config.json";
   std::string config = read_file(path);

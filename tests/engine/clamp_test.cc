@@ -91,7 +91,7 @@ std::map<int, ExpertRow> observe_experts(TestModel& model) {
   return layers;
 }
 
-TEST(Experts, Pitfall1SharedRoutedAndDraftExpertsAreClamped) {
+TEST(Experts, SharedRoutedAndDraftExpertsAreClamped) {
   constexpr double kLimit = 3;  // which a third of the values pass
   constexpr double kNone = 1e9;
   for (const DrafterKind drafter : {DrafterKind::kMtp, DrafterKind::kDspark}) {

@@ -119,7 +119,7 @@ TEST_F(ConstraintTest, JsonObjectGivesAnObject) {
   }
 }
 
-TEST_F(ConstraintTest, SlowPitfall21ARequiredCallHasItsDeclaredTypes) {
+TEST_F(ConstraintTest, SlowARequiredCallHasItsDeclaredTypes) {
   const Request request =
       ask({.tools = {{"weather", "", kSchema}}, .tool_choice = ToolChoice::kRequired});
   for (const Sample& one : sample(request)) {
@@ -128,7 +128,7 @@ TEST_F(ConstraintTest, SlowPitfall21ARequiredCallHasItsDeclaredTypes) {
   }
 }
 
-TEST_F(ConstraintTest, Pitfall20ACallThatTheModelOpensIsCompleted) {
+TEST_F(ConstraintTest, ACallThatTheModelOpensIsCompleted) {
   Request request = ask({.tools = {{"weather", "", kSchema}}});
   // Free text is a toss between these two, and one order opens a block.
   request.sampling.logit_bias = {{id("<"), 100}, {id("｜DSML｜"), 100}};
@@ -145,7 +145,7 @@ TEST_F(ConstraintTest, Pitfall20ACallThatTheModelOpensIsCompleted) {
   expect_valid_calls(sample(request)[0].reply);
 }
 
-TEST_F(ConstraintTest, SlowPitfall22ThinkingEndsInsideAcceptedDrafts) {
+TEST_F(ConstraintTest, SlowThinkingEndsInsideAcceptedDrafts) {
   for (const bool calls : {false, true}) {
     Request request = calls ? ask({.thinking = true,
                                    .tools = {{"weather", "", kSchema}},

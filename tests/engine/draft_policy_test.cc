@@ -59,7 +59,7 @@ class PolicyTrial {
   std::mt19937 random_{1};
 };
 
-TEST(DraftPolicy, Pitfall11DraftsThatAreAlwaysWrongCostUnderFivePercent) {
+TEST(DraftPolicy, DraftsThatAreAlwaysWrongCostUnderFivePercent) {
   for (const double cost : {0.05, 0.2, 0.5, 1.0, 2.0}) {
     for (const int sequences : {1, 8}) {
       EXPECT_GT(PolicyTrial().run(0, cost, sequences), 0.95) << cost << " for " << sequences;

@@ -125,7 +125,7 @@ class FakeDisk final : public PageStore {
   int loads_ = 0;
 };
 
-inline Sizing roomy_sizing() {
+inline SchedulerConfig roomy_config() {
   return {.max_model_len = 1 << 15,
           .max_sequences = 4,
           .max_rows = 256,
@@ -138,24 +138,24 @@ inline Sizing roomy_sizing() {
 
 class FakeEngine {
  public:
-  explicit FakeEngine(const Sizing& limits, PageStore* disk = nullptr)
-      : sizing(limits),
-        model_(sizing.pool_pages(), sizing.window),
-        scheduler(sizing, {disk, [this](PageKind kind, int32_t page) {
-                             return model_.bytes_of(kind, page);
-                           }}) {}
+  explicit FakeEngine(const SchedulerConfig& limits, PageStore* disk = nullptr)
+      : scheduler_config(limits),
+        model_(scheduler_config.pool_pages(), scheduler_config.window),
+        scheduler(scheduler_config, {disk, [this](PageKind kind, int32_t page) {
+                                       return model_.bytes_of(kind, page);
+                                     }}) {}
 
   Recorded submit(Tokens prompt, int reply_tokens, bool scored = false) {
     Sampling sampling = {.max_tokens = reply_tokens};
     if (scored) sampling.prompt_logprobs = 0;
-    auto made =
-        std::make_shared<RecordedSequence>(std::move(prompt), sampling, 1, sizing.max_model_len);
+    auto made = std::make_shared<RecordedSequence>(std::move(prompt), sampling, 1,
+                                                   scheduler_config.max_model_len);
     scheduler.add(made);
     return made;
   }
 
   // The step stays valid until the next.
-  Step step() { return step(sizing.max_depth); }
+  Step step() { return step(scheduler_config.max_depth); }
   Step step(int depth) {
     const Step made = scheduler.schedule(depth);
     int rows = 0;
@@ -166,7 +166,7 @@ class FakeEngine {
         model_.feed(item.tables, i, item.tokens[i]);
       }
     }
-    EXPECT_LE(rows, sizing.max_rows);
+    EXPECT_LE(rows, scheduler_config.max_rows);
     rows_computed += rows;
     for (StepItem& item : made.items) score(item);
     for (StepItem& item : made.items) sample(item);
@@ -185,7 +185,7 @@ class FakeEngine {
     const auto prompt = sequence.known().first(sequence.settings.prompt_length);
     return FakeModel::plain_reply({prompt.begin(), prompt.end()},
                                   sequence.max_length - sequence.settings.prompt_length,
-                                  sizing.window);
+                                  scheduler_config.window);
   }
 
   // Runs a request to its end, and checks its reply.
@@ -196,7 +196,7 @@ class FakeEngine {
     return made;
   }
 
-  const Sizing sizing;
+  const SchedulerConfig scheduler_config;
   int64_t rows_computed = 0;
 
  private:
@@ -225,7 +225,7 @@ class FakeEngine {
       word = stir(word, item.tokens[i - 1]);
       item.tokens[i] = FakeModel::successor(word) + (random_() % 4 == 0 ? 1 : 0);
     }
-    for (int i = 0; i < sizing.lookahead; ++i) {
+    for (int i = 0; i < scheduler_config.lookahead; ++i) {
       model_.at(item.tables, kWindowPages, length - 1 + i) = random_();
     }
   }

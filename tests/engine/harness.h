@@ -125,45 +125,46 @@ class TestModel {
 
   const Config& config() const { return loaded.config(); }
 
-  std::unique_ptr<Core> core(const Way& way = {}) {
-    Arrangement arrangement = Arrangement::planned(loaded);
-    arrangement.threads = way.threads;
-    arrangement.isa = way.isa;
-    arrangement.cache_dir = way.cache_dir;
-    Sizing& sizing = arrangement.sizing;
-    sizing.max_rows = way.rows;
-    sizing.max_sequences = way.sequences;
-    sizing.max_depth = way.depth;
-    sizing.adaptive_depth = false;
-    sizing.lookahead = way.depth > 0 ? drafter_lookahead(config(), way.depth) : 0;
-    sizing.prefix_caching = way.caching;
-    sizing.restore_points = way.caching ? way.restore_points : 0;
-    sizing.history_pages = way.history_pages > 0
-                               ? way.history_pages
-                               : (way.sequences + 1) * ceil_div(sizing.max_model_len, kPageTokens);
-    return std::make_unique<Core>(loaded, arrangement);
+  std::unique_ptr<EngineCore> core(const Way& way = {}) {
+    RunConfig run_config = RunConfig::planned(loaded);
+    run_config.threads = way.threads;
+    run_config.isa = way.isa;
+    run_config.cache_dir = way.cache_dir;
+    SchedulerConfig& scheduler_config = run_config.scheduler_config;
+    scheduler_config.max_rows = way.rows;
+    scheduler_config.max_sequences = way.sequences;
+    scheduler_config.max_depth = way.depth;
+    scheduler_config.adaptive_depth = false;
+    scheduler_config.lookahead = way.depth > 0 ? drafter_lookahead(config(), way.depth) : 0;
+    scheduler_config.prefix_caching = way.caching;
+    scheduler_config.restore_points = way.caching ? way.restore_points : 0;
+    scheduler_config.history_pages =
+        way.history_pages > 0
+            ? way.history_pages
+            : (way.sequences + 1) * ceil_div(scheduler_config.max_model_len, kPageTokens);
+    return std::make_unique<EngineCore>(loaded, run_config);
   }
 
   // Its rows are checked against those of every other traced core of this model.
-  std::unique_ptr<Core> traced_core(const Way& way = {}) {
-    std::unique_ptr<Core> made = core(way);
+  std::unique_ptr<EngineCore> traced_core(const Way& way = {}) {
+    std::unique_ptr<EngineCore> made = core(way);
     made->executor().set_tracer([this](const RowTrace& row) { ledger.note(row); });
     return made;
   }
 
   Recorded sequence(Tokens prompt, const Sampling& sampling) const {
     return std::make_shared<RecordedSequence>(std::move(prompt), sampling, config().eos_token,
-                                              loaded.plan.sizing.max_model_len);
+                                              loaded.plan.scheduler_config.max_model_len);
   }
 
-  Recorded submit(Core& target, Tokens prompt, const Sampling& sampling) const {
+  Recorded submit(EngineCore& target, Tokens prompt, const Sampling& sampling) const {
     Recorded made = sequence(std::move(prompt), sampling);
     target.add(made);
     return made;
   }
 
   // Also finishes whatever else the core holds.
-  Recorded run(Core& target, Tokens prompt, const Sampling& sampling) const {
+  Recorded run(EngineCore& target, Tokens prompt, const Sampling& sampling) const {
     Recorded made = submit(target, std::move(prompt), sampling);
     target.run_until_idle();
     target.scheduler().audit();
@@ -172,7 +173,7 @@ class TestModel {
   }
 
   // The logits after each token, row after row.
-  std::vector<float> logits(Core& target, const Tokens& tokens) const {
+  std::vector<float> logits(EngineCore& target, const Tokens& tokens) const {
     std::vector<float> all;
     const Recorded made = sequence(tokens, {.max_tokens = 0});
     made->send_logits_to([&](int /*position*/, std::span<const float> row) {

@@ -10,16 +10,18 @@ namespace lockstep::testing {
 namespace {
 
 void expect_sound_plan(const MemoryPlan& plan, const Options& options) {
-  const Sizing& sizing = plan.sizing;
+  const SchedulerConfig& scheduler_config = plan.scheduler_config;
   EXPECT_LE(plan.total(), *options.memory);
   EXPECT_LE(plan.cache_bytes, options.kv_cache_memory.value_or(plan.cache_bytes));
   EXPECT_GE(plan.expert_slots, 1);
   EXPECT_LE(plan.expert_slots, plan.experts);
-  EXPECT_EQ(sizing.max_model_len, options.max_model_len.value_or(sizing.max_model_len));
-  EXPECT_GE(sizing.history_pages * kPageTokens, sizing.max_model_len);
-  EXPECT_GE(sizing.max_sequences, 1);
-  EXPECT_LE(sizing.max_sequences, std::min(options.max_num_seqs, sizing.max_rows));
-  EXPECT_LE(sizing.max_rows, options.max_num_batched_tokens);
+  EXPECT_EQ(scheduler_config.max_model_len,
+            options.max_model_len.value_or(scheduler_config.max_model_len));
+  EXPECT_GE(scheduler_config.history_pages * kPageTokens, scheduler_config.max_model_len);
+  EXPECT_GE(scheduler_config.max_sequences, 1);
+  EXPECT_LE(scheduler_config.max_sequences,
+            std::min(options.max_num_seqs, scheduler_config.max_rows));
+  EXPECT_LE(scheduler_config.max_rows, options.max_num_batched_tokens);
 }
 
 TEST(MemoryPlan, NeverExceedsItsBudgets) {
@@ -68,7 +70,7 @@ TEST(MemoryPlan, TheBudgetThatARefusalNamesIsEnough) {
   }
 }
 
-TEST(MemoryPlan, Pitfall27ScratchDoesNotGrowWithRowsTimesContext) {
+TEST(MemoryPlan, ScratchDoesNotGrowWithRowsTimesContext) {
   constexpr int kContext = 600000;
   const Synthetic files;
   const Checkpoint checkpoint(files.folder());
@@ -87,7 +89,7 @@ TEST(MemoryPlan, Pitfall27ScratchDoesNotGrowWithRowsTimesContext) {
 }
 
 // The sanitizers have allocators of their own, which mallinfo2() does not see.
-TEST(MemoryUse, Pitfall27SlowStaysFlatOverManyRequests) {
+TEST(MemoryUse, SlowStaysFlatOverManyRequests) {
   const Synthetic files;
   TestModel model(files.folder());
   const auto core = model.core({.sequences = 4, .depth = 3, .caching = true, .history_pages = 6});

@@ -108,7 +108,7 @@ Figures trunk_figures(const std::string& name, Precision precision) {
 }
 
 // 750 tokens reach far beyond the window, where a wrong rotary base or a missing YaRN shows.
-TEST(Oracle, SlowPitfall2FlashMeetsLevel1) {
+TEST(Oracle, SlowFlashMeetsLevel1) {
   SKIP_WITHOUT_SHARED();
   EXPECT_LE(trunk_figures("tiny-flash", Precision::kF32Plain).max(), kExactTolerance);
 }
@@ -199,7 +199,7 @@ class Dictation final : public TokenFilter {
   size_t next_ = 0;
 };
 
-void gather_draft_logits(Core& core, std::vector<float>& all) {
+void gather_draft_logits(EngineCore& core, std::vector<float>& all) {
   core.executor().set_tracer([&all](const RowTrace& row) {
     if (row.operation != kDraftLogits) return;
     const auto* logits = reinterpret_cast<const float*>(row.bytes.data());

@@ -14,8 +14,8 @@ void expect_reuse(FakeEngine& engine, std::span<const int32_t> seen, int common,
   EXPECT_LE(common - cached, kPageTokens) << common << " tokens in common";
 }
 
-TEST(PrefixReuse, Pitfall13ANearMatchRecomputesAtMostAPage) {
-  FakeEngine engine(roomy_sizing());
+TEST(PrefixReuse, ANearMatchRecomputesAtMostAPage) {
+  FakeEngine engine(roomy_config());
   const Recorded turn = engine.run(random_tokens(25000, 1), 300);
   expect_reuse(engine, turn->known(), 25000, 0);   // regenerate
   expect_reuse(engine, turn->known(), 24970, 30);  // edit
@@ -25,14 +25,14 @@ TEST(PrefixReuse, Pitfall13ANearMatchRecomputesAtMostAPage) {
 
 TEST(PrefixReuse, ReachesWithinAPageAroundEveryBoundaryAndAfterARestart) {
   for (const int window : {37, 128, 200}) {
-    Sizing sizing = roomy_sizing();
-    sizing.window = window;
+    SchedulerConfig scheduler_config = roomy_config();
+    scheduler_config.window = window;
     FakeDisk disk;
-    FakeEngine engine(sizing, &disk);
+    FakeEngine engine(scheduler_config, &disk);
     const Recorded turn = engine.run(random_tokens(200, 1), 312);
     for (const int common : {1, 127, 128, 129, 131, 132, 133, 255, 256, 257, 383, 384, 511, 512}) {
       for (const int fresh : {0, 1, 130}) {
-        FakeEngine restarted(sizing, &disk);
+        FakeEngine restarted(scheduler_config, &disk);
         expect_reuse(restarted, turn->known(), common, fresh);
         expect_reuse(engine, turn->known(), common, fresh);
       }
@@ -41,7 +41,7 @@ TEST(PrefixReuse, ReachesWithinAPageAroundEveryBoundaryAndAfterARestart) {
 }
 
 TEST(PrefixReuse, TheSamePageAfterAnotherPrefixIsNotShared) {
-  FakeEngine engine(roomy_sizing());
+  FakeEngine engine(roomy_config());
   const Tokens rest = random_tokens(kPageTokens + 1, 3);
   for (const int cached : {0, 2 * kPageTokens}) {
     for (const uint32_t seed : {1, 2}) {
@@ -51,8 +51,8 @@ TEST(PrefixReuse, TheSamePageAfterAnotherPrefixIsNotShared) {
   }
 }
 
-TEST(PrefixReuse, Pitfall14AnAlteredReplyCostsOnlyThatReply) {
-  FakeEngine engine(roomy_sizing());
+TEST(PrefixReuse, AnAlteredReplyCostsOnlyThatReply) {
+  FakeEngine engine(roomy_config());
   const Recorded turn = engine.run(random_tokens(3000, 1), 500);
   Tokens replayed = joined(turn->known(), random_tokens(20, 2));
   replayed.erase(replayed.begin() + 3000);
@@ -61,10 +61,10 @@ TEST(PrefixReuse, Pitfall14AnAlteredReplyCostsOnlyThatReply) {
   EXPECT_EQ(usage.matched_tokens, usage.cached_tokens);
 }
 
-TEST(PrefixReuse, Pitfall16ConversationsKeepHittingWithFewRestorePoints) {
-  Sizing sizing = roomy_sizing();
-  sizing.restore_points = 12;
-  FakeEngine engine(sizing);
+TEST(PrefixReuse, ConversationsKeepHittingWithFewRestorePoints) {
+  SchedulerConfig scheduler_config = roomy_config();
+  scheduler_config.restore_points = 12;
+  FakeEngine engine(scheduler_config);
   std::array<Recorded, 2> last = {engine.run(random_tokens(6000, 1), 50),
                                   engine.run(random_tokens(7000, 2), 50)};
   for (int turn = 0; turn < 40; ++turn) {
@@ -78,9 +78,9 @@ TEST(PrefixReuse, Pitfall16ConversationsKeepHittingWithFewRestorePoints) {
 
 // The pages after which one long prompt can be resumed. Each probe ends before it computes a row.
 std::vector<int> restore_points_left(int pages, int budget) {
-  Sizing sizing = roomy_sizing();
-  sizing.restore_points = budget;
-  FakeEngine engine(sizing);
+  SchedulerConfig scheduler_config = roomy_config();
+  scheduler_config.restore_points = budget;
+  FakeEngine engine(scheduler_config);
   const Tokens prompt = random_tokens(pages * kPageTokens + 1, 1);
   engine.run(prompt, 1);
   std::vector<int> points;
@@ -112,10 +112,10 @@ TEST(PrefixReuse, UnderPressureRestorePointsThinOutWithDistanceFromTheEnd) {
 }
 
 TEST(PrefixReuse, EvictionShortensTheOldestPrefixFromItsEnd) {
-  Sizing sizing = roomy_sizing();
-  sizing.history_pages = 10;
-  sizing.max_model_len = 10 * kPageTokens;
-  FakeEngine engine(sizing);
+  SchedulerConfig scheduler_config = roomy_config();
+  scheduler_config.history_pages = 10;
+  scheduler_config.max_model_len = 10 * kPageTokens;
+  FakeEngine engine(scheduler_config);
   const Tokens old = random_tokens(6 * kPageTokens + 1, 1);
   engine.run(old, 1);
   engine.run(random_tokens(5 * kPageTokens + 1, 2), 1);
@@ -126,9 +126,9 @@ TEST(PrefixReuse, DamagedEntriesAreComputedAgain) {
   const Tokens prompt = random_tokens(5 * kPageTokens + 1, 1);
   for (int every = 1; every <= 6; ++every) {
     FakeDisk disk;
-    FakeEngine(roomy_sizing(), &disk).run(prompt, 5);
+    FakeEngine(roomy_config(), &disk).run(prompt, 5);
     disk.damage_every = every;
-    EXPECT_EQ(FakeEngine(roomy_sizing(), &disk).run(prompt, 5)->usage.cached_tokens > 0, every > 1);
+    EXPECT_EQ(FakeEngine(roomy_config(), &disk).run(prompt, 5)->usage.cached_tokens > 0, every > 1);
   }
 }
 

@@ -25,7 +25,7 @@ class SameBits : public ::testing::TestWithParam<Subject> {
     uint64_t logits = 0;
   };
 
-  Result result_of(TestModel& model, Core& core) const {
+  Result result_of(TestModel& model, EngineCore& core) const {
     Sampling sampling = hot_sampling(12, 1);
     sampling.prompt_logprobs = 1;
     Result result;
@@ -43,7 +43,7 @@ class SameBits : public ::testing::TestWithParam<Subject> {
     return result;
   }
 
-  void expect_plain_result(TestModel& model, Core& core) {
+  void expect_plain_result(TestModel& model, EngineCore& core) {
     if (!plain_) {
       const auto hook = std::exchange(before_step_, {});
       plain_ = result_of(model_, *model_.traced_core());
@@ -92,7 +92,7 @@ TEST_P(SameBits, OnOneToFiveThreads) {
   EXPECT_GT(model_.ledger.drafts_compared, 0);
 }
 
-// Work is then cut in other ways: into single panels, at every seam, and by tiles of attention.
+// Work is then cut in other ways: into single panels, at every K slice, and by tiles of attention.
 TEST_P(SameBits, OnManyThreads) {
   for (const int rows : {4, 17})
     expect_plain_result({.rows = rows, .depth = kDepth, .threads = 19});
@@ -134,7 +134,7 @@ TEST_P(SameBits, InShuffledPages) {
   EXPECT_TRUE(shuffled[kWindowPages] && shuffled[kHistoryPages] && shuffled[kShortStatePages]);
 }
 
-TEST_P(SameBits, Pitfall30WithExpertsOnDisk) {
+TEST_P(SameBits, WithExpertsOnDisk) {
   TestModel streamed(files_.folder(), with_experts_on_disk(files_.folder(), model_.loaded.options));
   const auto core = streamed.core({.rows = 50, .depth = kDepth});
   expect_plain_result(streamed, *core);

@@ -239,7 +239,7 @@ TEST_F(SamplerTest, ScoresAreTheLogSoftmax) {
 }
 
 // A bias leaves three tokens, so a reply of three is one of 27. Its last two can come from drafts.
-TEST(SamplingStatistics, Pitfall10SlowRepliesFollowTheModelWithDraftsOnAndOff) {
+TEST(SamplingStatistics, SlowRepliesFollowTheModelWithDraftsOnAndOff) {
   constexpr int32_t kFirst = 40;
   constexpr float kHeat = 2.5F;
   const Synthetic files;

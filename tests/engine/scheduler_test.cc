@@ -16,7 +16,7 @@ class Sibling final : public Sequence {
 };
 
 TEST(Scheduler, StartsRequestsInOrderOfArrival) {
-  FakeEngine engine(roomy_sizing());
+  FakeEngine engine(roomy_config());
   std::vector<Recorded> all(11);
   for (int i = 0; i < 11; ++i) all[i] = engine.submit(random_tokens(9, i), 20 - i);
   engine.step();
@@ -30,7 +30,7 @@ TEST(Scheduler, StartsRequestsInOrderOfArrival) {
 }
 
 TEST(Scheduler, ManyChoicesDoNotKeepOutALaterRequest) {
-  FakeEngine engine(roomy_sizing());
+  FakeEngine engine(roomy_config());
   const auto request = std::make_shared<Sampling>(Sampling{.max_tokens = 5});
   for (int i = 0; i < 100; ++i) engine.scheduler.add(std::make_shared<Sibling>(request));
   engine.step();
@@ -40,7 +40,7 @@ TEST(Scheduler, ManyChoicesDoNotKeepOutALaterRequest) {
 }
 
 TEST(Scheduler, PrefillsShareAStepEqually) {
-  FakeEngine engine(roomy_sizing());
+  FakeEngine engine(roomy_config());
   for (const int length : {5000, 6000, 16}) engine.submit(random_tokens(length, length), 1);
   const Step step = engine.step();
   ASSERT_EQ(step.items.size(), 3);
@@ -50,7 +50,7 @@ TEST(Scheduler, PrefillsShareAStepEqually) {
 }
 
 TEST(Scheduler, ALongPrefillDoesNotStarveAReply) {
-  FakeEngine engine(roomy_sizing());
+  FakeEngine engine(roomy_config());
   const Recorded reply = engine.submit({7}, 2000);
   engine.step();
   const Recorded prefill = engine.submit(random_tokens(9000, 1), 1);
@@ -58,32 +58,32 @@ TEST(Scheduler, ALongPrefillDoesNotStarveAReply) {
     const size_t before = reply->reply.size();
     const Step step = engine.step();
     ASSERT_GT(reply->reply.size(), before);
-    EXPECT_LE(step.items[1].rows, engine.sizing.max_rows / 4 + 1);
+    EXPECT_LE(step.items[1].rows, engine.scheduler_config.max_rows / 4 + 1);
   }
 }
 
 TEST(Scheduler, AsksForNoDraftsThatNoStepHasRowsFor) {
-  Sizing sizing = roomy_sizing();
-  sizing.max_rows = 4;
-  FakeEngine engine(sizing);
+  SchedulerConfig scheduler_config = roomy_config();
+  scheduler_config.max_rows = 4;
+  FakeEngine engine(scheduler_config);
   for (const int expected : {3, 2, 1, 0}) {
     engine.submit({7}, 100);
     EXPECT_EQ(engine.step().draft_depth, expected);
   }
 }
 
-Sizing pool_of(int pages) {
-  Sizing sizing = roomy_sizing();
-  sizing.history_pages = pages;
-  sizing.max_model_len = pages * kPageTokens;
-  return sizing;
+SchedulerConfig pool_of(int pages) {
+  SchedulerConfig scheduler_config = roomy_config();
+  scheduler_config.history_pages = pages;
+  scheduler_config.max_model_len = pages * kPageTokens;
+  return scheduler_config;
 }
 
 TEST(Scheduler, TheYoungestGivesWayAndIsComputedAgain) {
   for (const bool caching : {false, true}) {
-    Sizing sizing = pool_of(4);
-    sizing.prefix_caching = caching;
-    FakeEngine engine(sizing);
+    SchedulerConfig scheduler_config = pool_of(4);
+    scheduler_config.prefix_caching = caching;
+    FakeEngine engine(scheduler_config);
     std::vector<Recorded> all(3);
     for (int i = 0; i < 3; ++i) all[i] = engine.submit(random_tokens(100, i), 400);
     for (int before = 0; all[0]->finish == Finish::kNone; engine.step()) {
@@ -96,7 +96,7 @@ TEST(Scheduler, TheYoungestGivesWayAndIsComputedAgain) {
   }
 }
 
-TEST(Scheduler, Pitfall27ALargeRequestWaitsForMemoryAndIsNotPassed) {
+TEST(Scheduler, ALargeRequestWaitsForMemoryAndIsNotPassed) {
   FakeEngine engine(pool_of(4));
   const Recorded first = engine.submit(random_tokens(10, 1), 30);
   const Recorded large = engine.submit(random_tokens(500, 2), 5);
@@ -110,11 +110,11 @@ TEST(Scheduler, Pitfall27ALargeRequestWaitsForMemoryAndIsNotPassed) {
   EXPECT_EQ(engine.scheduler.statistics().cache_usage, 0);
 }
 
-TEST(Scheduler, Pitfall25CancelledWorkStopsAtOnceAndTheRetryResumes) {
-  Sizing sizing = roomy_sizing();
-  sizing.max_sequences = 1;
-  sizing.max_rows = 100;
-  FakeEngine engine(sizing);
+TEST(Scheduler, CancelledWorkStopsAtOnceAndTheRetryResumes) {
+  SchedulerConfig scheduler_config = roomy_config();
+  scheduler_config.max_sequences = 1;
+  scheduler_config.max_rows = 100;
+  FakeEngine engine(scheduler_config);
   const Tokens prompt = random_tokens(5000, 1);
   const Recorded running = engine.submit(prompt, 5);
   const Recorded queued = engine.submit(random_tokens(5000, 2), 5);
@@ -128,7 +128,7 @@ TEST(Scheduler, Pitfall25CancelledWorkStopsAtOnceAndTheRetryResumes) {
 }
 
 TEST(Scheduler, RequestsThatArriveTogetherComputeTheirPrefixOnce) {
-  FakeEngine engine(roomy_sizing());
+  FakeEngine engine(roomy_config());
   const Tokens prefix = random_tokens(10 * kPageTokens, 1);
   std::vector<Recorded> all;
   for (int i = 2; i < 9; ++i) all.push_back(engine.submit(joined(prefix, random_tokens(9, i)), 1));
@@ -141,7 +141,7 @@ TEST(Scheduler, RequestsThatArriveTogetherComputeTheirPrefixOnce) {
 }
 
 TEST(Scheduler, AFailedRowEndsOnlyItsOwnSequence) {
-  FakeEngine engine(roomy_sizing());
+  FakeEngine engine(roomy_config());
   const Recorded failing = engine.submit(random_tokens(200, 1), 5);
   const Step step = engine.scheduler.schedule(0);
   step.items[0].failed = true;

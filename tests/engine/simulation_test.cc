@@ -95,7 +95,7 @@ TEST(Simulation, ThousandsOfRequestsEndWithThePlainResult) {
                        .restore_points = seed == 1 ? 0 : 1 + static_cast<int>(seed % 6)},
                       seed % 2 == 1 ? &disk : nullptr);
     std::mt19937 depths(seed);
-    Crowd crowd(seed, engine.sizing.max_model_len, 70);
+    Crowd crowd(seed, engine.scheduler_config.max_model_len, 70);
     crowd.run(kArrivals, std::bind_front(&FakeEngine::submit, &engine), [&] {
       engine.step(static_cast<int>(depths() % (depth + 1)));
       return !engine.scheduler.idle();

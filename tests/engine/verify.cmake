@@ -19,7 +19,7 @@ if(CMAKE_BUILD_TYPE STREQUAL Checked)
 endif()
 
 # The demo model with the real models' top-k. In a quick run its indexer never has to choose, as
-# theirs does not, and the guard must find the faults even so.
+# theirs does not, and verify must find the faults even so.
 set(wide_demo ${CMAKE_CURRENT_BINARY_DIR}/wide-demo)
 file(GLOB demo_files ${demo}/*)
 list(FILTER demo_files EXCLUDE REGEX "/config\\.json$")
@@ -89,10 +89,10 @@ planted_fault(RestorePointWithoutTheIndexer engine/engine_core.cc
   "const Step step = scheduler_.schedule(depth);" [[
   const uint64_t cached = scheduler_.statistics().cached_tokens;
   const Step step = scheduler_.schedule(depth);
-  for (const CacheLayout::Layer& layer : workshop_.cache.layout().layers) {
+  for (const CacheLayout::Layer& layer : runner_.cache.layout().layers) {
     if (scheduler_.statistics().cached_tokens == cached) break;
     const int32_t page = step.items.back().tables[kShortStatePages].pages[0];
-    std::fill_n(workshop_.cache.row(layer.index_state, page * kGroupTokens),
+    std::fill_n(runner_.cache.row(layer.index_state, page * kGroupTokens),
                 layer.index_state.row_bytes * kGroupTokens, std::byte{});
   }]]
   "\nprefix-cache +${parting} 131, layer 1, operation .indexer's compressor"

@@ -13,7 +13,7 @@ lockstep_configure(fuzz)
 lockstep_compile_quickly(fuzz)
 target_include_directories(fuzz PRIVATE ..)
 target_compile_definitions(fuzz PRIVATE LOCKSTEP_DEMO_MODEL="${PROJECT_SOURCE_DIR}/models/demo")
-target_link_libraries(fuzz PRIVATE lockstep_server)
+target_link_libraries(fuzz PRIVATE lockstep_diagnostics lockstep_server)
 target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 set_target_properties(fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

@@ -23,10 +23,10 @@ uint64_t word_at(std::string_view file, size_t at) {
   return word;
 }
 
-// Whether the word at `at` is the checksum of `bytes`, which it first becomes if `mend` is set.
-bool has_checksum(std::string& file, size_t at, std::string_view bytes, uint64_t seed, bool mend) {
+// Whether the word at `at` is the checksum of `bytes`, which it first becomes if `fix` is set.
+bool has_checksum(std::string& file, size_t at, std::string_view bytes, uint64_t seed, bool fix) {
   const uint64_t sum = checksum(std::as_bytes(std::span(bytes)), seed);
-  if (mend) std::memcpy(file.data() + at, &sum, 8);
+  if (fix) std::memcpy(file.data() + at, &sum, 8);
   return word_at(file, at) == sum;
 }
 

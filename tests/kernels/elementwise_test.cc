@@ -104,7 +104,7 @@ TEST(Elementwise, SqrtSoftplus) {
   }
 }
 
-TEST(Elementwise, Pitfall1SwigluCapsTheGateAndClampsUp) {
+TEST(Elementwise, SwigluCapsTheGateAndClampsUp) {
   Draws draws(4);
   const FloatRow gate = draws.row(1024, 40);
   const FloatRow up = draws.row(1024, 20);

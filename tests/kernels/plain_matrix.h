@@ -47,21 +47,21 @@ struct PlainMatrix {
     return sum;
   }
 
-  Matrix shape(int segment_cols, std::byte* data) const {
-    return {format, rows, cols, segment_cols, data};
+  Matrix shape(int k_slice_cols, std::byte* data) const {
+    return {format, rows, cols, k_slice_cols, data};
   }
 
-  std::vector<std::byte> packed(int segment_cols) const {
-    std::vector<std::byte> bytes(shape(segment_cols, nullptr).bytes());
-    const Matrix matrix = shape(segment_cols, bytes.data());
+  std::vector<std::byte> packed(int k_slice_cols) const {
+    std::vector<std::byte> bytes(shape(k_slice_cols, nullptr).bytes());
+    const Matrix matrix = shape(k_slice_cols, bytes.data());
     for (int row = 0; row < rows; ++row) {
-      for (int segment = 0; segment < matrix.segments(); ++segment) {
-        for (int first = 0; first < matrix.cols_of(segment); first += kBlockCols) {
+      for (int k_slice = 0; k_slice < matrix.k_slices(); ++k_slice) {
+        for (int first = 0; first < matrix.cols_of(k_slice); first += kBlockCols) {
           std::byte* block =
-              matrix.panel_data(segment, row / kLanes) + first / kBlockCols * block_bytes(format);
+              matrix.panel_data(k_slice, row / kLanes) + first / kBlockCols * block_bytes(format);
           const std::vector<uint32_t> words =
-              block_words(row, segment * segment_cols + first,
-                          std::min(kBlockCols, matrix.cols_of(segment) - first));
+              block_words(row, k_slice * k_slice_cols + first,
+                          std::min(kBlockCols, matrix.cols_of(k_slice) - first));
           for (size_t line = 0; line < words.size(); ++line) {
             std::memcpy(block + line * kLineBytes + row % kLanes * 4, &words[line], 4);
           }
@@ -109,16 +109,16 @@ inline uint32_t random_code(WeightFormat format, Draws& draws) {
 }
 
 // Scales are powers of two, up to `octaves` on either side of 1. FP8 rows share theirs, and an int8
-// scale starts anew at each block of each segment.
+// scale starts anew at each block of each K slice.
 inline PlainMatrix random_matrix(WeightFormat format, int rows, int cols, Draws& draws,
-                                 int octaves = 2, int segment_cols = 1 << 20) {
+                                 int octaves = 2, int k_slice_cols = 1 << 20) {
   PlainMatrix matrix(format, rows, cols);
   for (uint32_t& code : matrix.codes) code = random_code(format, draws);
   for (int i = 0; i < rows * matrix.groups(); ++i) {
     const int col = i % matrix.groups() * kGroupCols;
     if (format == WeightFormat::kFp8 && i >= matrix.groups()) {
       matrix.scales[i] = matrix.scales[i - matrix.groups()];
-    } else if (format == WeightFormat::kInt8 && col % segment_cols % kBlockCols != 0) {
+    } else if (format == WeightFormat::kInt8 && col % k_slice_cols % kBlockCols != 0) {
       matrix.scales[i] = matrix.scales[i - 1];
     } else {
       matrix.scales[i] = std::ldexp(1.0F, draws.between(-octaves, octaves));

@@ -85,14 +85,14 @@ class Operands {
                              outputs.data(), tokens);
     } else {
       kernels.multiply_quantized(
-          range, row_pointers(blocks_.data(), tokens, shape_.segment_blocks()).data(),
+          range, row_pointers(blocks_.data(), tokens, shape_.k_slice_blocks()).data(),
           outputs.data(), tokens);
     }
   }
 
   // The longest chain of roundings: over a block's columns or groups, then over the blocks.
   int roundings() const {
-    return (blocks_.empty() ? kBlockCols : kBlockGroups) + shape_.segment_blocks();
+    return (blocks_.empty() ? kBlockCols : kBlockGroups) + shape_.k_slice_blocks();
   }
 
   FloatRow expect_plain_product(int roundings) const {

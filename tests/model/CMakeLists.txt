@@ -1,3 +1,3 @@
 lockstep_test(model
-  SOURCES products_test.cc real_slices_test.cc selection_test.cc
+  SOURCES matmul_queue_test.cc real_slices_test.cc selection_test.cc
   USES lockstep_model)

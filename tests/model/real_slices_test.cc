@@ -36,18 +36,18 @@ class RealSlices : public ::testing::TestWithParam<Isa> {
   }
 
   // Packs `stored`, which describes a whole matrix, and multiplies it as the model does.
-  FloatRow multiply(const StoredPanel& stored, WeightFormat format, int segment_cols,
+  FloatRow multiply(const StoredPanel& stored, WeightFormat format, int k_slice_cols,
                     const FloatRow& x, Precision precision) {
-    Matrix matrix = {format, stored.rows, stored.cols, segment_cols};
+    Matrix matrix = {format, stored.rows, stored.cols, k_slice_cols};
     matrix.data = arena.take<std::byte>(matrix.bytes());
-    for (int segment = 0; segment < matrix.segments(); ++segment) {
+    for (int k_slice = 0; k_slice < matrix.k_slices(); ++k_slice) {
       for (int panel = 0; panel < matrix.panels(); ++panel) {
         StoredPanel part = stored;
         part.values +=
-            panel * kLanes * stored.row_stride + segment * stored.row_stride / matrix.segments();
+            panel * kLanes * stored.row_stride + k_slice * stored.row_stride / matrix.k_slices();
         part.rows = std::min(kLanes, stored.rows - panel * kLanes);
-        part.cols = segment_cols;
-        EXPECT_TRUE(kernels.pack_panel(part, format, matrix.panel_data(segment, panel)));
+        part.cols = k_slice_cols;
+        EXPECT_TRUE(kernels.pack_panel(part, format, matrix.panel_data(k_slice, panel)));
       }
     }
     Scratch scratch(arena, {}, precision);
@@ -56,12 +56,12 @@ class RealSlices : public ::testing::TestWithParam<Isa> {
     input.quantize(kernels, 0);
     FloatRow y(matrix.panels() * kLanes);
     ThreadPool pool(1);
-    Products(scratch, 1, matrix.segments(), 0)
+    MatmulQueue(scratch, 1, matrix.k_slices(), 0)
         .run({kernels, pool}, {&matrix, input, {y.data(), 0}, 1});
     return y;
   }
 
-  // For the BF16 and F32 matrices, which have seams.
+  // For the BF16 and F32 matrices, which have several K slices.
   FloatRow multiply_unscaled(const std::string& name, WeightFormat format, int rows,
                              const FloatRow& x) {
     const std::vector<std::byte> values = read<std::byte>(name);
@@ -73,7 +73,7 @@ class RealSlices : public ::testing::TestWithParam<Isa> {
                                 nullptr,
                                 nullptr,
                                 0};
-    return multiply(stored, format, kSeamCols, x, Precision::kInt8);
+    return multiply(stored, format, kSplitKCols, x, Precision::kInt8);
   }
 
   // In float the result must round to the recorded BF16. In int8, each rounding to a step adds an

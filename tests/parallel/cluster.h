@@ -9,7 +9,7 @@
 
 namespace lockstep::testing {
 
-// Values of Sizing::least_owned_rows that force a layout.
+// Values of SchedulerConfig::least_owned_rows that force a layout.
 inline constexpr int kAlwaysByRows = 0;
 inline constexpr int kAlwaysByHeads = 1 << 16;
 
@@ -27,15 +27,15 @@ struct Member {
   Options options = small_options();
 };
 
-// Calls lead(options) on rank 0, while the others follow its orders.
+// Calls lead(options) on rank 0, while the others carry out its commands.
 inline void run_cluster(const std::vector<Member>& members,
                         const std::function<void(const Options&)>& lead) {
   run_ranks(static_cast<int>(members.size()), [&](RankGroup& group) {
     Member own = members[group.place().rank];
-    if (!group.place().leads()) return follow_orders(group, own.folder.string(), own.options);
+    if (!group.place().leads()) return run_worker(group, own.folder.string(), own.options);
     own.options.ranks = &group;
     lead(own.options);
-    OrderSheet().send(group, Order::kStop);
+    CommandBuffer().send(group, Command::kStop);
   });
 }
 

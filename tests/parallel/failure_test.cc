@@ -13,7 +13,7 @@ class Disagreement : public ::testing::Test {
     return {static_cast<size_t>(ranks), member};
   }
 
-  // The message, or nothing if the ranks agree. Either way the followers must still obey.
+  // The message, or nothing if the ranks agree. Either way the workers must still obey.
   static std::string refusal(const std::vector<Member>& members) {
     std::string message;
     run_cluster(members, [&](const Options& options) {
@@ -34,17 +34,17 @@ class Disagreement : public ::testing::Test {
   const TempDir folder_;
 };
 
-TEST_F(Disagreement, Pitfall29ASizeThatDoesNotDivideTheGroups) {
+TEST_F(Disagreement, ASizeThatDoesNotDivideTheGroups) {
   expect_refusal(members(3), "does not divide this model's 4 output groups. Choose from 1, 2, 4.");
 }
 
-TEST_F(Disagreement, Pitfall29AnotherPrecision) {
+TEST_F(Disagreement, AnotherPrecision) {
   std::vector<Member> all = members(4);
   all[2].options.precision = Precision::kF32;
   expect_refusal(all, "precision: rank 0 has int8, and rank 2 has f32");
 }
 
-TEST_F(Disagreement, Pitfall29OtherWeightsButNotACopy) {
+TEST_F(Disagreement, OtherWeightsButNotACopy) {
   std::vector<Member> all = members(2);
   const Synthetic copy(grouped_config(4));
   all[1].folder = copy.folder();
@@ -54,7 +54,7 @@ TEST_F(Disagreement, Pitfall29OtherWeightsButNotACopy) {
   expect_refusal(all, "the ranks differ in their weights");
 }
 
-TEST_F(Disagreement, Pitfall29TheSameWeightsUnderAnotherConfig) {
+TEST_F(Disagreement, TheSameWeightsUnderAnotherConfig) {
   Config config = grouped_config(4);
   ++config.window;
   const Synthetic other(config);
@@ -76,7 +76,7 @@ TEST_F(Disagreement, TooLittleMemoryNamesItsRank) {
   expect_refusal(all, "rank 1: too little memory");
 }
 
-TEST(RankGroup, Pitfall29AnotherVersionIsRefusedOnEveryRank) {
+TEST(RankGroup, AnotherVersionIsRefusedOnEveryRank) {
   run_ranks(3, [](RankGroup& group) {
     group.require_same("version", "1", "");
     EXPECT_THROW(group.require_same("version", group.place().rank == 2 ? "2" : "1", ""), Error);
@@ -97,10 +97,10 @@ std::string news_of_failure(int failing) {
     };
     try {
       Options options = small_options();
-      if (!group.place().leads()) return follow_orders(group, files.folder().string(), options);
+      if (!group.place().leads()) return run_worker(group, files.folder().string(), options);
       options.ranks = &group;
       TestModel model(files.folder(), options);
-      const std::unique_ptr<Core> core = model.core();
+      const std::unique_ptr<EngineCore> core = model.core();
       stepping = true;
       model.submit(*core, random_tokens(5, 1), greedy_sampling(3));
       core->run_until_idle();
@@ -112,7 +112,7 @@ std::string news_of_failure(int failing) {
   return news;
 }
 
-TEST(FailingRank, Pitfall29TellsTheOthersWhateverItThrows) {
+TEST(FailingRank, TellsTheOthersWhateverItThrows) {
   for (const int failing : {0, 1}) {
     EXPECT_EQ(news_of_failure<Error>(failing), "a planted fault") << "rank " << failing;
     EXPECT_EQ(news_of_failure<std::logic_error>(failing), "a planted fault") << "rank " << failing;

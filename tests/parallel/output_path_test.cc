@@ -101,7 +101,7 @@ class AttentionRank {
 
   Arena arena_;
   ThreadPool pool_{1};
-  Machine machine_;
+  CpuContext machine_;
   Weights weights_;
   KvCache cache_;
   Scratch scratch_;
@@ -184,7 +184,7 @@ TEST_P(ComposedOutputPath, MatchesAPlainUnshardedComputation) {
   }
 }
 
-TEST_P(ComposedOutputPath, Pitfall29HasOneRanksBitsInBothLayouts) {
+TEST_P(ComposedOutputPath, HasOneRanksBitsInBothLayouts) {
   for (const Precision precision : kAllPrecisions) {
     const std::vector<float> expected = sharded(precision, 1, false);
     ASSERT_TRUE(std::ranges::all_of(expected, [](float value) { return std::isfinite(value); }));

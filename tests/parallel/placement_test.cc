@@ -33,22 +33,22 @@ void expect_share(const char* machine, int rank, int ranks, const std::string& s
               share + ", " + std::to_string(threads) + " threads");
 }
 
-TEST(Placement, Pitfall28EachOfTwoRanksGetsASocketAndAThreadForEachCore) {
+TEST(Placement, EachOfTwoRanksGetsASocketAndAThreadForEachCore) {
   expect_share(kTwoSockets, 0, 2, "nodes 0, CPUs 0-3,8-11", 4);
   expect_share(kTwoSockets, 1, 2, "nodes 1, CPUs 4-7,12-15", 4);
 }
 
-TEST(Placement, Pitfall28MoreRanksThanNodesStayWithinOne) {
+TEST(Placement, MoreRanksThanNodesStayWithinOne) {
   expect_share(kTwoSockets, 1, 4, "nodes 0, CPUs 2-3,10-11", 2);
   expect_share(kTwoSockets, 2, 4, "nodes 1, CPUs 4-5,12-13", 2);
 }
 
-TEST(Placement, Pitfall28ALargeMachineIsDividedByNodesOrBySockets) {
+TEST(Placement, ALargeMachineIsDividedByNodesOrBySockets) {
   expect_share(kTwoLargeSocketsOfFourNodes, 5, 8, "nodes 5, CPUs 160-191", 16);
   expect_share(kTwoLargeSocketsOfFourNodes, 1, 2, "nodes 4-7, CPUs 128-255", 64);
 }
 
-TEST(Placement, Pitfall28MoreRanksThanCoresTakeTurns) {
+TEST(Placement, MoreRanksThanCoresTakeTurns) {
   expect_share(kTwoSockets, 13, 16, "nodes 1, CPUs 5,13", 1);
 }
 

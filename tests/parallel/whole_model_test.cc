@@ -13,7 +13,7 @@ struct Results {
 
 // A prompt that passes a page, then three replies side by side.
 Results exercise(TestModel& model, const Way& way) {
-  const std::unique_ptr<Core> core = model.core(way);
+  const std::unique_ptr<EngineCore> core = model.core(way);
   const std::array sequences = {model.submit(*core, random_tokens(124, 1), hot_sampling(10, 1)),
                                 model.submit(*core, random_tokens(1, 2), hot_sampling(14, 2)),
                                 model.submit(*core, random_tokens(21, 3), greedy_sampling(5))};
@@ -36,7 +36,7 @@ void expect_in_both_layouts(TestModel& model, const Way& way, const Results& exp
   for (const int least_owned_rows : {kAlwaysByRows, kAlwaysByHeads}) {
     SCOPED_TRACE(fmt::format("{} ranks, by {}", model.loaded.plan.place.ranks,
                              least_owned_rows == kAlwaysByRows ? "rows" : "heads"));
-    model.loaded.plan.sizing.least_owned_rows = least_owned_rows;
+    model.loaded.plan.scheduler_config.least_owned_rows = least_owned_rows;
     const Results results = exercise(model, way);
     EXPECT_TRUE(same_bits(results.logits, expected.logits));
     EXPECT_EQ(results.replies, expected.replies);
@@ -60,18 +60,14 @@ void expect_one_ranks_results(const Config& config, std::initializer_list<int> s
   }
 }
 
-TEST(OnRanks, Pitfall29TwoFourAndEightGiveOneRanksBits) {
+TEST(OnRanks, TwoFourAndEightGiveOneRanksBits) {
   expect_one_ranks_results(grouped_config(8), {2, 4, 8});
 }
 
 // A rank's groups are then not one subtree of wo_b's sum.
-TEST(OnRanks, Pitfall29SixGroupsOnTwoAndThree) {
-  expect_one_ranks_results(grouped_config(6), {2, 3});
-}
+TEST(OnRanks, SixGroupsOnTwoAndThree) { expect_one_ranks_results(grouped_config(6), {2, 3}); }
 
-TEST(OnRanks, Pitfall29TwelveGroupsOnTwoAndThree) {
-  expect_one_ranks_results(grouped_config(12), {2, 3});
-}
+TEST(OnRanks, TwelveGroupsOnTwoAndThree) { expect_one_ranks_results(grouped_config(12), {2, 3}); }
 
 TEST(OnRanks, ARankMayHaveNoPartOfAnExpert) {
   Config config = grouped_config(4);
@@ -86,9 +82,9 @@ TEST(OnRanks, InF32Plain) {
   expect_one_ranks_results(grouped_config(6), {2}, 2, Precision::kF32Plain);
 }
 
-TEST(OnRanks, Pitfall29WithMtpDrafts) { expect_one_ranks_results(grouped_config(6), {2, 3}, 3); }
+TEST(OnRanks, WithMtpDrafts) { expect_one_ranks_results(grouped_config(6), {2, 3}, 3); }
 
-TEST(OnRanks, Pitfall29WithDsparkDrafts) {
+TEST(OnRanks, WithDsparkDrafts) {
   expect_one_ranks_results(grouped_config(4, DrafterKind::kDspark), {2, 4}, 4);
 }
 
@@ -119,7 +115,7 @@ TEST(OnRanks, WithExpertsOnDiskOnOneRankOnly) {
       const MemoryPlan& plan = model.loaded.plan;
       EXPECT_EQ(plan.expert_slots < plan.experts, poor == 0);
       // Too few for a layer, so both ranks must cut the same waves.
-      EXPECT_LT(plan.sizing.expert_slots, model.config().experts);
+      EXPECT_LT(plan.scheduler_config.expert_slots, model.config().experts);
       expect_in_both_layouts(model, {.rows = kStepRows, .sequences = 3, .depth = 2}, expected);
     });
   }
@@ -136,13 +132,13 @@ TEST(OnRanks, ResumeFromPrefixesInMemoryAndOnRankZerosDisk) {
     const TempDir folder;
     const Way way = {.depth = 2, .caching = true, .cache_dir = folder.path() / "cache"};
     with_model_on(std::vector<Member>(2, {files.folder()}), [&](TestModel& model) {
-      const auto expect_reply = [&](Core& core, int cached_tokens) {
+      const auto expect_reply = [&](EngineCore& core, int cached_tokens) {
         const Recorded made = model.run(core, prompt, sampling);
         EXPECT_EQ(made->reply, expected->reply);
         EXPECT_EQ(made->usage.cached_tokens, cached_tokens);
         EXPECT_EQ(made->usage.accepted_drafts, expected->usage.accepted_drafts);
       };
-      std::unique_ptr<Core> core = model.core(way);
+      std::unique_ptr<EngineCore> core = model.core(way);
       expect_reply(*core, 0);
       expect_reply(*core, kPageTokens);
       // A new core starts every rank with empty caches.
@@ -156,7 +152,7 @@ TEST(OnRanks, ResumeFromPrefixesInMemoryAndOnRankZerosDisk) {
 
 // Of a prompt that fits one step and one wave of experts. The layers' ratios are 128, 4 and 0.
 std::vector<uint64_t> collectives_by_layer(TestModel& model, int tokens) {
-  const std::unique_ptr<Core> core = model.core();
+  const std::unique_ptr<EngineCore> core = model.core();
   std::vector<uint64_t> counts;
   uint64_t before = 0;
   core->executor().model().set_observer([&](const Observation& seen) {
@@ -173,11 +169,11 @@ TEST(OnRanks, ALayerTakesFourCollectivesByHeadsAndSixByRows) {
   const Synthetic files(grouped_config(4));
   for (const int ranks : {2, 4}) {
     with_model_on(std::vector<Member>(ranks, {files.folder()}), [&](TestModel& model) {
-      const int least_rows = ranks * model.loaded.plan.sizing.least_owned_rows;
+      const int least_rows = ranks * model.loaded.plan.scheduler_config.least_owned_rows;
       EXPECT_EQ(collectives_by_layer(model, 1), (Counts{4, 4, 4}));
       EXPECT_EQ(collectives_by_layer(model, least_rows), (Counts{6, 6, 6}));
       // An indexer that has to choose shares its queries and its scores.
-      model.loaded.plan.sizing.least_owned_rows = kAlwaysByHeads;
+      model.loaded.plan.scheduler_config.least_owned_rows = kAlwaysByHeads;
       EXPECT_EQ(collectives_by_layer(model, 40), (Counts{4, 6, 4}));
     });
   }

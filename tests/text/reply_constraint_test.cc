@@ -102,7 +102,7 @@ TEST_F(ReplyConstraintTest, FreeTextHasNoMask) {
   }
 }
 
-TEST_F(ReplyConstraintTest, Pitfall20TheSyntaxIsEnforcedOnceABlockOpens) {
+TEST_F(ReplyConstraintTest, TheSyntaxIsEnforcedOnceABlockOpens) {
   const std::string now = block_ + "<@invoke name=\"now\">\n";
   for (const std::string& text : std::vector<std::string>{
            "Sure." + edit_ + needed_ + "</@invoke>\n<@invoke name=\"now\">\n</@invoke>\n" +
@@ -134,7 +134,7 @@ TEST_F(ReplyConstraintTest, TheMarkerCountsOnlyAsItsToken) {
   EXPECT_TRUE(constraint.allows(spell("@")[0]));
 }
 
-TEST_F(ReplyConstraintTest, Pitfall21StringsAreRawAndTheRestIsJson) {
+TEST_F(ReplyConstraintTest, StringsAreRawAndTheRestIsJson) {
   const std::string open = edit_ + "<@parameter name=\"";
   for (const std::string& text : std::vector<std::string>{
            edit_ + parameter("mode", true, "a</b") + parameter("path", true, "\"\\\n<</") +
@@ -150,7 +150,7 @@ TEST_F(ReplyConstraintTest, Pitfall21StringsAreRawAndTheRestIsJson) {
   }
 }
 
-TEST_F(ReplyConstraintTest, Pitfall22TheAnswerIsEnforcedFromTheEndOfReasoning) {
+TEST_F(ReplyConstraintTest, TheAnswerIsEnforcedFromTheEndOfReasoning) {
   const ReplyConstraint json = constrain({.response_schema = kJsonObject}, ReplyStart::kReasoning);
   for (const char* text : {"any <@ [ text~{\"a\": 1}$", "hm~^H", "hm~^[", "hm~^$", "hm^$", "~{}^ ",
                            "~{\"a^@", "~{\"a^~", "~{}$^x"}) {

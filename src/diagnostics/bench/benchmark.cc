@@ -12,21 +12,21 @@ namespace lockstep {
 
 namespace {
 
-Arrangement arrangement_for(const LoadedModel& model, const BenchmarkSettings& settings) {
-  if (model.options.ranks != nullptr && (settings.made_up_history || settings.rehearsed_threads))
-    fail("--made-up-history and --rehearse-threads work on one rank. Leave out --tp.");
-  Arrangement arrangement = Arrangement::planned(model);
-  if (settings.made_up_history) {
-    if (!arrangement.sizing.prefix_caching)
-      fail("--made-up-history needs the prefix cache. Leave out --no-enable-prefix-caching.");
-    // Made-up pages must never be kept.
-    arrangement.cache_dir.clear();
+RunConfig arrangement_for(const LoadedModel& model, const BenchmarkSettings& settings) {
+  if (model.options.ranks != nullptr && (settings.synthetic_cache || settings.rehearsed_threads))
+    fail("--synthetic-cache and --rehearse-threads work on one rank. Leave out --tp.");
+  RunConfig run_config = RunConfig::planned(model);
+  if (settings.synthetic_cache) {
+    if (!run_config.scheduler_config.prefix_caching)
+      fail("--synthetic-cache needs the prefix cache. Leave out --no-enable-prefix-caching.");
+    // Synthetic pages must never be kept.
+    run_config.cache_dir.clear();
   }
   if (settings.rehearsed_threads) {
-    arrangement.threads = *settings.rehearsed_threads;
-    arrangement.pool_mode = ThreadPool::Mode::kRehearse;
+    run_config.threads = *settings.rehearsed_threads;
+    run_config.pool_mode = ThreadPool::Mode::kRehearse;
   }
-  return arrangement;
+  return run_config;
 }
 
 }  // namespace
@@ -46,7 +46,7 @@ std::vector<int32_t> Benchmark::prompt_of(int depth, int fresh) {
 
 std::shared_ptr<RecordedSequence> Benchmark::sequence_of(std::vector<int32_t> prompt,
                                                          int reply_tokens) {
-  const int longest = model_.plan.sizing.max_model_len;
+  const int longest = model_.plan.scheduler_config.max_model_len;
   if (std::ssize(prompt) + reply_tokens > longest) {
     fail(
         "the benchmark needs a context of {} tokens, but has {}. Raise --max-model-len or "
@@ -68,7 +68,7 @@ std::shared_ptr<RecordedSequence> Benchmark::submit(std::vector<int32_t> prompt,
 Measurement Benchmark::measure(const std::function<bool()>& going_on) {
   Executor& executor = core_.executor();
   ThreadPool alone(1);
-  const Machine machine = {model_.kernels, settings_.rehearsed_threads ? alone : core_.pool()};
+  const CpuContext machine = {model_.kernels, settings_.rehearsed_threads ? alone : core_.pool()};
   Measurement result;
   const auto add_counters = [&](double sign) {
     const Statistics statistics = core_.statistics();
@@ -99,13 +99,13 @@ Measurement Benchmark::measure(const std::function<bool()>& going_on) {
 }
 
 void Benchmark::reach(int depth) {
-  if (depth <= reached_ || !model_.plan.sizing.prefix_caching) return;
+  if (depth <= reached_ || !model_.plan.scheduler_config.prefix_caching) return;
   const int from = std::exchange(reached_, depth);
   const auto sequence = submit(prompt_of(depth, 1), 1);
   // The last page is computed, so that the window and the compressors' states are real.
-  const int made_up_end = depth - kPageTokens - model_.plan.sizing.max_rows;
-  while (settings_.made_up_history && std::max(from, sequence->computed) <= made_up_end)
-    core_.make_up_step();
+  const int synthetic_end = depth - kPageTokens - model_.plan.scheduler_config.max_rows;
+  while (settings_.synthetic_cache && std::max(from, sequence->computed) <= synthetic_end)
+    core_.synthetic_step();
   core_.run_until_idle();
 }
 
@@ -123,7 +123,7 @@ std::vector<std::shared_ptr<RecordedSequence>> Benchmark::start_replies(int dept
                                                                         int tokens) {
   reach(depth);
   std::vector<std::shared_ptr<RecordedSequence>> sequences(count);
-  const int room = model_.plan.sizing.max_model_len - depth - 1;
+  const int room = model_.plan.scheduler_config.max_model_len - depth - 1;
   for (auto& sequence : sequences)
     sequence = submit(prompt_of(depth, 1), std::max(room, tokens + 1));
   const auto silent = [](const auto& sequence) { return sequence->reply.empty(); };
@@ -136,7 +136,7 @@ std::vector<std::shared_ptr<RecordedSequence>> Benchmark::start_replies(int dept
 }
 
 Measurement Benchmark::verify(int depth, int rows, int steps) {
-  if (rows > model_.plan.sizing.max_rows)
+  if (rows > model_.plan.scheduler_config.max_rows)
     fail("--verify-rows is {}, more than --max-num-batched-tokens. Raise that.", rows);
   const auto sequence = start_replies(depth, 1, steps + rows).front();
   int done = 0;
@@ -156,11 +156,11 @@ Measurement Benchmark::verify(int depth, int rows, int steps) {
 }
 
 Measurement Benchmark::decode(int depth, int concurrency, int tokens) {
-  if (concurrency > model_.plan.sizing.max_sequences) {
+  if (concurrency > model_.plan.scheduler_config.max_sequences) {
     fail(
         "--concurrency is {}, but only {} sequences can run at once. Raise --max-num-seqs, "
         "--max-num-batched-tokens or --memory.",
-        concurrency, model_.plan.sizing.max_sequences);
+        concurrency, model_.plan.scheduler_config.max_sequences);
   }
   const auto sequences = start_replies(depth, concurrency, tokens);
   const auto replied = [&] {
@@ -176,14 +176,14 @@ Measurement Benchmark::decode(int depth, int concurrency, int tokens) {
 
 double Benchmark::draft_gain(int tokens) {
   constexpr size_t kTokensPerTurn = 8;
-  Arrangement small = Arrangement::planned(model_);
-  small.sizing = {.max_model_len = tokens + 1,
-                  .window = small.sizing.window,
-                  .history_pages = ceil_div(tokens + 1, kPageTokens),
-                  .prefix_caching = false,
-                  .expert_slots = small.sizing.expert_slots};
-  Core plain(model_, small);
-  const std::array<Core*, 2> cores = {&plain, &core_};
+  RunConfig small = RunConfig::planned(model_);
+  small.scheduler_config = {.max_model_len = tokens + 1,
+                            .window = small.scheduler_config.window,
+                            .history_pages = ceil_div(tokens + 1, kPageTokens),
+                            .prefix_caching = false,
+                            .expert_slots = small.scheduler_config.expert_slots};
+  EngineCore plain(model_, small);
+  const std::array<EngineCore*, 2> cores = {&plain, &core_};
   std::array<std::shared_ptr<RecordedSequence>, 2> sequences;
   for (size_t i = 0; i < cores.size(); ++i)
     cores[i]->add(sequences[i] = sequence_of(prompt_of(0, 1), tokens));

@@ -62,7 +62,7 @@ class Benchmark {
 
   LoadedModel& model_;
   const BenchmarkSettings settings_;
-  Core core_;
+  EngineCore core_;
   int reached_ = 0;
   std::mt19937 random_{1};
   std::vector<int32_t> shared_tokens_;

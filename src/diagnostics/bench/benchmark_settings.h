@@ -6,7 +6,7 @@ namespace lockstep {
 
 struct BenchmarkSettings {
   bool profile = false;
-  bool made_up_history = false;            // see make_up_history()
+  bool synthetic_cache = false;            // see fill_synthetic_cache()
   std::optional<int> rehearsed_threads{};  // see ThreadPool::Mode; implies a profile
 };
 

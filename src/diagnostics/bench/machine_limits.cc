@@ -18,7 +18,7 @@ constexpr size_t kMostPieces = 4 * kGiB / kPieceBytes;
 
 }  // namespace
 
-double measure_read_bandwidth(const Machine& machine,
+double measure_read_bandwidth(const CpuContext& machine,
                               const std::vector<std::span<const std::byte>>& buffers) {
   std::vector<const std::byte*> pieces;
   for (std::span<const std::byte> rest : buffers) {
@@ -48,7 +48,7 @@ double measure_read_bandwidth(const Machine& machine,
   return best;
 }
 
-double measure_int8_rate(const Machine& machine) {
+double measure_int8_rate(const CpuContext& machine) {
   constexpr int kRounds = 1 << 18;
   double best = 0;
   for (int attempt = 0; attempt < 3; ++attempt) {

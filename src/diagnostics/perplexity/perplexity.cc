@@ -65,7 +65,7 @@ double score_text(const std::filesystem::path& folder, const Options& options,
   const Config& config = model.config();
   model.announce();
   model.load();
-  Core core(model, Arrangement::planned(model));
+  EngineCore core(model, RunConfig::planned(model));
   core.pool().pin_caller();
 
   Prediction prediction(model.kernels, config.vocab_size);
@@ -136,7 +136,7 @@ void compare_precisions(const Checkpoint& checkpoint, const Options& options, Pr
   report.loss = score_text(checkpoint.folder(), options, text,
                            [&](int64_t, const Prediction& first) { kept.append(first.logits()); });
   if (options.ranks != nullptr) {
-    OrderSheet().put(precision).send(*options.ranks, Order::kChangePrecision);
+    CommandBuffer().put(precision).send(*options.ranks, Command::kChangePrecision);
     options.ranks->together([] {});
   }
 

@@ -68,15 +68,15 @@ std::string compare(const Probe& probe, const RecordedSequence& run) {
                      show(got, run.reply.end()), show(want, probe.expected.end()));
 }
 
-class Guard {
+class Verifier {
  public:
-  Guard(LoadedModel& model, std::span<const int32_t> text, const GuardSettings& settings)
+  Verifier(LoadedModel& model, std::span<const int32_t> text, const VerifySettings& settings)
       : model_(model), text_(text), settings_(settings) {}
 
   // Makes the prompts and their expected replies.
-  void run_plain(const GuardCase& plain, LoadedModel& alone) {
+  void run_plain(const VerifyCase& plain, LoadedModel& alone) {
     alone.load();
-    const std::unique_ptr<Core> core = make_core(alone, arrangement_of(plain, alone));
+    const std::unique_ptr<EngineCore> core = make_core(alone, run_config_of(plain, alone));
     const auto add = [&](std::vector<int32_t> prompt) {
       Probe& probe = probes_.emplace_back(Probe{std::move(prompt), sampling(probes_.size())});
       const auto run = submit(*core, probe);
@@ -102,20 +102,20 @@ class Guard {
     add(prompt_of(long_prompt_length(model_.config()), 0));
   }
 
-  CaseReport run(const GuardCase& guard_case) {
+  CaseReport run(const VerifyCase& verify_case) {
     statistics_ = {};
     std::string problem;
     try {
-      problem = run_passes(guard_case);
+      problem = run_passes(verify_case);
     } catch (const std::exception& error) {
       problem = error.what();
     }
     const std::string difference = book_.take_difference();
     if (!problem.empty() || !difference.empty()) {
       const char* separator = problem.empty() || difference.empty() ? "" : "; ";
-      return {guard_case.name, CaseReport::Verdict::kFailed, problem + separator + difference};
+      return {verify_case.name, CaseReport::Verdict::kFailed, problem + separator + difference};
     }
-    return judge_coverage(guard_case);
+    return judge_coverage(verify_case);
   }
 
  private:
@@ -140,21 +140,22 @@ class Guard {
     return made;
   }
 
-  std::unique_ptr<Core> make_core(LoadedModel& model, const Arrangement& arrangement) {
-    auto core = std::make_unique<Core>(model, arrangement);
+  std::unique_ptr<EngineCore> make_core(LoadedModel& model, const RunConfig& run_config) {
+    auto core = std::make_unique<EngineCore>(model, run_config);
     core->executor().set_tracer([this](const RowTrace& row) { book_.note(row); });
     return core;
   }
 
-  std::shared_ptr<RecordedSequence> submit(Core& core, const Probe& probe) const {
-    auto run = std::make_shared<RecordedSequence>(
-        probe.prompt, probe.sampling, model_.config().eos_token, model_.plan.sizing.max_model_len);
+  std::shared_ptr<RecordedSequence> submit(EngineCore& core, const Probe& probe) const {
+    auto run =
+        std::make_shared<RecordedSequence>(probe.prompt, probe.sampling, model_.config().eos_token,
+                                           model_.plan.scheduler_config.max_model_len);
     core.add(run);
     return run;
   }
 
-  std::string run_probes(Core& core, const GuardCase& guard_case) {
-    const size_t count = guard_case.brief ? 1 : guard_case.preempts ? 2 : probes_.size();
+  std::string run_probes(EngineCore& core, const VerifyCase& verify_case) {
+    const size_t count = verify_case.brief ? 1 : verify_case.preempts ? 2 : probes_.size();
     std::vector<std::shared_ptr<RecordedSequence>> runs(count);
     for (size_t i = 0; i < count; ++i) runs[i] = submit(core, probes_[i]);
     while (!core.idle()) {
@@ -169,47 +170,47 @@ class Guard {
   }
 
   // A warm cache takes a second pass, and one on disk a second core too.
-  std::string run_passes(const GuardCase& guard_case) {
-    using Cache = GuardCase::Cache;
-    Arrangement arrangement = arrangement_of(guard_case, model_);
+  std::string run_passes(const VerifyCase& verify_case) {
+    using Cache = VerifyCase::Cache;
+    RunConfig run_config = run_config_of(verify_case, model_);
     std::optional<TemporaryFolder> folder;
-    if (guard_case.cache == Cache::kDisk) {
-      arrangement.cache_dir = folder.emplace().path();
-      arrangement.cache_identity = sha256({});
+    if (verify_case.cache == Cache::kDisk) {
+      run_config.cache_dir = folder.emplace().path();
+      run_config.cache_identity = sha256({});
     }
-    std::unique_ptr<Core> core = make_core(model_, arrangement);
-    std::string problem = run_probes(*core, guard_case);
-    if (!problem.empty() || guard_case.cache == Cache::kOff || guard_case.cache == Cache::kCold)
+    std::unique_ptr<EngineCore> core = make_core(model_, run_config);
+    std::string problem = run_probes(*core, verify_case);
+    if (!problem.empty() || verify_case.cache == Cache::kOff || verify_case.cache == Cache::kCold)
       return problem;
-    if (guard_case.cache == Cache::kDisk) {
+    if (verify_case.cache == Cache::kDisk) {
       core.reset();
-      core = make_core(model_, arrangement);
+      core = make_core(model_, run_config);
     }
-    return run_probes(*core, guard_case);
+    return run_probes(*core, verify_case);
   }
 
-  CaseReport judge_coverage(const GuardCase& guard_case) const {
-    using Cache = GuardCase::Cache;
-    CaseReport report = {guard_case.name};
+  CaseReport judge_coverage(const VerifyCase& verify_case) const {
+    using Cache = VerifyCase::Cache;
+    CaseReport report = {verify_case.name};
     const auto expect = [&](bool wanted, uint64_t count, const char* what) {
       if (!wanted) return;
       if (count == 0) report.verdict = CaseReport::Verdict::kNotExercised;
       report.detail += fmt::format("{}{} {}", report.detail.empty() ? "" : ", ", count, what);
     };
     expect(true, statistics_.completion_tokens, "tokens");
-    expect(guard_case.depth > 0, statistics_.accepted_drafts, "drafts accepted");
-    expect(guard_case.depth > 0, statistics_.rejected_drafts, "rejected");
-    expect(guard_case.cache != Cache::kOff && !guard_case.preempts, statistics_.cached_tokens,
+    expect(verify_case.depth > 0, statistics_.accepted_drafts, "drafts accepted");
+    expect(verify_case.depth > 0, statistics_.rejected_drafts, "rejected");
+    expect(verify_case.cache != Cache::kOff && !verify_case.preempts, statistics_.cached_tokens,
            "tokens cached");
-    expect(guard_case.cache == Cache::kDisk, statistics_.cached_tokens_from_disk, "from disk");
-    expect(guard_case.preempts, statistics_.preemptions, "preempted");
-    expect(guard_case.batched, statistics_.batched_steps, "steps batched");
+    expect(verify_case.cache == Cache::kDisk, statistics_.cached_tokens_from_disk, "from disk");
+    expect(verify_case.preempts, statistics_.preemptions, "preempted");
+    expect(verify_case.batched, statistics_.batched_steps, "steps batched");
     return report;
   }
 
   LoadedModel& model_;
   const std::span<const int32_t> text_;
-  const GuardSettings& settings_;
+  const VerifySettings& settings_;
   std::vector<Probe> probes_;
   TraceBook book_;
   Statistics statistics_;
@@ -217,34 +218,34 @@ class Guard {
 
 }  // namespace
 
-int guard_context(const Config& config, bool full) {
+int verify_context(const Config& config, bool full) {
   return full ? std::max(3 * kPageTokens, long_prompt_length(config) + kReplyTokens)
               : 2 * kPageTokens;
 }
 
-void run_guard(LoadedModel& model, std::span<const int32_t> text, const GuardSettings& settings,
-               const std::function<void(const CaseReport&)>& report) {
-  std::vector<GuardCase> cases = guard_cases(model, settings.full);
-  const GuardCase plain = cases.front();
+void verify_model(LoadedModel& model, std::span<const int32_t> text, const VerifySettings& settings,
+                  const std::function<void(const CaseReport&)>& report) {
+  std::vector<VerifyCase> cases = verify_cases(model, settings.full);
+  const VerifyCase plain = cases.front();
   std::string names;
-  for (const GuardCase& each : std::span(cases).subspan(1)) names += " " + each.name;
-  std::erase_if(cases, [&](const GuardCase& each) {
+  for (const VerifyCase& each : std::span(cases).subspan(1)) names += " " + each.name;
+  std::erase_if(cases, [&](const VerifyCase& each) {
     return each.name == plain.name || each.name.find(settings.only) == std::string::npos;
   });
   if (cases.empty())
     fail("no case's name contains \"{}\". The cases are:{}.", settings.only, names);
 
-  Guard guard(model, text, settings);
+  Verifier verifier(model, text, settings);
   if (model.options.ranks == nullptr) {
-    guard.run_plain(plain, model);
+    verifier.run_plain(plain, model);
   } else {
     Options options = model.options;
     options.ranks = nullptr;
     LoadedModel alone(model.checkpoint.folder(), options);
-    guard.run_plain(plain, alone);
+    verifier.run_plain(plain, alone);
   }
   model.load();
-  for (const GuardCase& each : cases) report(guard.run(each));
+  for (const VerifyCase& each : cases) report(verifier.run(each));
 }
 
 }  // namespace lockstep

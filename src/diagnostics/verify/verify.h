@@ -1,6 +1,6 @@
 #pragma once
 
-// The accuracy guard: runs prompts plainly, then in other arrangements, and compares every bit.
+// Runs prompts plainly, then in other arrangements, and compares every bit.
 
 #include <functional>
 #include <string>
@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-struct GuardSettings {
+struct VerifySettings {
   bool full = false;   // more prompts, depths and chunk sizes; slow on a real model
   std::string only{};  // runs the cases whose names contain this
   uint64_t seed = 0;
@@ -23,12 +23,12 @@ struct CaseReport {
   std::string detail{};
 };
 
-// The longest sequence that the guard runs on a model.
-int guard_context(const Config& config, bool full);
+// The longest sequence that is run on a model.
+int verify_context(const Config& config, bool full);
 
 // `text` is the source of the prompts, and is repeated if it is short. Each case is reported when
 // it ends. It loads the model; with several ranks, only after rank 0 has done the plain run alone.
-void run_guard(LoadedModel& model, std::span<const int32_t> text, const GuardSettings& settings,
-               const std::function<void(const CaseReport&)>& report);
+void verify_model(LoadedModel& model, std::span<const int32_t> text, const VerifySettings& settings,
+                  const std::function<void(const CaseReport&)>& report);
 
 }  // namespace lockstep

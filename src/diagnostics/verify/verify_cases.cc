@@ -7,10 +7,10 @@
 namespace lockstep {
 namespace {
 
-std::vector<GuardCase> cases_for_any_ranks(const LoadedModel& model, bool full) {
-  using Cache = GuardCase::Cache;
+std::vector<VerifyCase> cases_for_any_ranks(const LoadedModel& model, bool full) {
+  using Cache = VerifyCase::Cache;
   const int threads = model.plan.threads;
-  std::vector<GuardCase> cases = {{.name = "plain"}, {.name = "batch", .batched = true}};
+  std::vector<VerifyCase> cases = {{.name = "plain"}, {.name = "batch", .batched = true}};
   for (const int chunk : full ? std::vector{1, 3, 37, 127} : std::vector{37}) {
     cases.push_back({.name = fmt::format("chunk-{}", chunk), .chunk = chunk});
   }
@@ -28,13 +28,13 @@ std::vector<GuardCase> cases_for_any_ranks(const LoadedModel& model, bool full) 
   cases.push_back({.name = "prefix-cache", .cache = Cache::kWarm});
   cases.push_back({.name = "preemption", .batched = true, .preempts = true});
 
-  const int deepest = model.plan.sizing.max_depth;
+  const int deepest = model.plan.scheduler_config.max_depth;
   if (full || deepest == 0) cases.push_back({.name = "disk-cache", .cache = Cache::kDisk});
   if (deepest == 0) return cases;
   std::set<int> depths = {1, std::min(3, deepest)};
   if (full) depths.insert(deepest);
   for (const int depth : depths) {
-    const auto add = [&](const char* suffix, GuardCase made) {
+    const auto add = [&](const char* suffix, VerifyCase made) {
       made.name = fmt::format("k{}{}", depth, suffix);
       made.depth = depth;
       cases.push_back(made);
@@ -58,36 +58,38 @@ std::vector<GuardCase> cases_for_any_ranks(const LoadedModel& model, bool full) 
 
 }  // namespace
 
-std::vector<GuardCase> guard_cases(const LoadedModel& model, bool full) {
-  std::vector<GuardCase> cases = cases_for_any_ranks(model, full);
+std::vector<VerifyCase> verify_cases(const LoadedModel& model, bool full) {
+  std::vector<VerifyCase> cases = cases_for_any_ranks(model, full);
   const int ranks = model.plan.place.ranks;
   if (ranks == 1) return cases;
   cases.insert(cases.begin(), cases.front());
   cases.push_back({.name = "by-rows", .batched = true, .by_rows = true});
-  for (GuardCase& each : std::span(cases).subspan(1))
+  for (VerifyCase& each : std::span(cases).subspan(1))
     each.name = fmt::format("tp{}-{}", ranks, each.name);
   return cases;
 }
 
-Arrangement arrangement_of(const GuardCase& guard_case, const LoadedModel& model) {
-  Arrangement arrangement = Arrangement::planned(model);
-  arrangement.cache_dir.clear();
-  if (guard_case.threads > 0) arrangement.threads = guard_case.threads;
-  if (guard_case.isa != Isa::kAuto) arrangement.isa = guard_case.isa;
+RunConfig run_config_of(const VerifyCase& verify_case, const LoadedModel& model) {
+  RunConfig run_config = RunConfig::planned(model);
+  run_config.cache_dir.clear();
+  if (verify_case.threads > 0) run_config.threads = verify_case.threads;
+  if (verify_case.isa != Isa::kAuto) run_config.isa = verify_case.isa;
 
-  Sizing& sizing = arrangement.sizing;
-  if (guard_case.chunk > 0) sizing.max_rows = guard_case.chunk;
-  sizing.max_sequences = guard_case.batched ? std::min(sizing.max_sequences, sizing.max_rows) : 1;
-  sizing.max_depth = guard_case.depth;
-  sizing.adaptive_depth = guard_case.adaptive;
-  sizing.lookahead = guard_case.depth > 0 ? drafter_lookahead(model.config(), guard_case.depth) : 0;
-  sizing.prefix_caching = guard_case.cache != GuardCase::Cache::kOff;
-  if (guard_case.by_rows) sizing.least_owned_rows = 0;
-  if (guard_case.preempts) {
-    sizing.history_pages = 2;
-    sizing.max_model_len = 2 * kPageTokens;
+  SchedulerConfig& scheduler_config = run_config.scheduler_config;
+  if (verify_case.chunk > 0) scheduler_config.max_rows = verify_case.chunk;
+  scheduler_config.max_sequences =
+      verify_case.batched ? std::min(scheduler_config.max_sequences, scheduler_config.max_rows) : 1;
+  scheduler_config.max_depth = verify_case.depth;
+  scheduler_config.adaptive_depth = verify_case.adaptive;
+  scheduler_config.lookahead =
+      verify_case.depth > 0 ? drafter_lookahead(model.config(), verify_case.depth) : 0;
+  scheduler_config.prefix_caching = verify_case.cache != VerifyCase::Cache::kOff;
+  if (verify_case.by_rows) scheduler_config.least_owned_rows = 0;
+  if (verify_case.preempts) {
+    scheduler_config.history_pages = 2;
+    scheduler_config.max_model_len = 2 * kPageTokens;
   }
-  return arrangement;
+  return run_config;
 }
 
 }  // namespace lockstep

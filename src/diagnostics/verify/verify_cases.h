@@ -7,8 +7,8 @@
 
 namespace lockstep {
 
-// One arrangement for the guard to try.
-struct GuardCase {
+// One arrangement to try.
+struct VerifyCase {
   enum class Cache { kOff, kCold, kWarm, kDisk };
 
   std::string name;
@@ -25,8 +25,8 @@ struct GuardCase {
 };
 
 // The plain case comes first.
-std::vector<GuardCase> guard_cases(const LoadedModel& model, bool full);
+std::vector<VerifyCase> verify_cases(const LoadedModel& model, bool full);
 
-Arrangement arrangement_of(const GuardCase& guard_case, const LoadedModel& model);
+RunConfig run_config_of(const VerifyCase& verify_case, const LoadedModel& model);
 
 }  // namespace lockstep

@@ -19,7 +19,7 @@ class Engine::Implementation {
       : model_(locate_model(name), options), front_end_(model_) {
     model_.announce();
     // Before the weights, so that a bad cache folder is refused at once.
-    core_ = std::make_unique<Core>(model_, Arrangement::planned(model_));
+    core_ = std::make_unique<EngineCore>(model_, RunConfig::planned(model_));
   }
 
   void start() {
@@ -117,7 +117,7 @@ class Engine::Implementation {
 
   LoadedModel model_;
   const FrontEnd front_end_;
-  std::unique_ptr<Core> core_;
+  std::unique_ptr<EngineCore> core_;
   mutable std::mutex mutex_;
   std::condition_variable arrived_;
   std::vector<std::shared_ptr<Sequence>> inbox_;

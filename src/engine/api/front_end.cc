@@ -44,7 +44,7 @@ ModelInfo describe(const LoadedModel& model, const Tokenizer& tokenizer) {
         "with these weights.",
         (folder / "tokenizer.json").string(), tokenizer.size(), config.vocab_size);
   }
-  return {folder,           config.vocab_size, model.plan.sizing.max_model_len,
+  return {folder,           config.vocab_size, model.plan.scheduler_config.max_model_len,
           config.bos_token, config.eos_token,  read_default_sampling(folder)};
 }
 

@@ -12,44 +12,46 @@ namespace {
 // Prompts are scored this many rows at a time, at least.
 constexpr int kScoredRows = 32;
 
-Capacity capacity_of(const Sizing& sizing, int threads) {
-  return {.rows = sizing.max_rows + sizing.max_sequences * sizing.lookahead,
-          .logit_rows = std::max(std::min(kScoredRows, sizing.max_rows),
-                                 sizing.max_sequences * (sizing.max_depth + 1)),
-          .positions = sizing.max_model_len,
+Capacity capacity_of(const SchedulerConfig& scheduler_config, int threads) {
+  return {.rows = scheduler_config.max_rows +
+                  scheduler_config.max_sequences * scheduler_config.lookahead,
+          .logit_rows = std::max(std::min(kScoredRows, scheduler_config.max_rows),
+                                 scheduler_config.max_sequences * (scheduler_config.max_depth + 1)),
+          .positions = scheduler_config.max_model_len,
           .threads = threads,
-          .expert_slots = sizing.expert_slots};
+          .expert_slots = scheduler_config.expert_slots};
 }
 
-PlanShape plan_shape(const Config& config, const Sizing& sizing, const Capacity& capacity) {
+PlanShape plan_shape(const Config& config, const SchedulerConfig& scheduler_config,
+                     const Capacity& capacity) {
   PlanShape shape = {.max_rows = capacity.rows,
-                     .max_chunks = sizing.max_sequences,
-                     .max_table_pages = sizing.pool_pages(),
+                     .max_chunks = scheduler_config.max_sequences,
+                     .max_table_pages = scheduler_config.pool_pages(),
                      .window = config.window,
                      .hash_layers = config.hash_layers,
                      .vocab_size = config.vocab_size,
                      .experts_per_token = config.experts_per_token};
   // Every sequence lists the pages that it shares.
   shape.max_table_pages[kHistoryPages] =
-      sizing.max_sequences * ceil_div(sizing.max_model_len, kPageTokens);
+      scheduler_config.max_sequences * ceil_div(scheduler_config.max_model_len, kPageTokens);
   return shape;
 }
 
 }  // namespace
 
-Executor::Executor(Weights& weights, const KvCache& cache, const Machine& machine,
-                   const Sizing& sizing, int threads, Arena& arena)
+Executor::Executor(Weights& weights, const KvCache& cache, const CpuContext& machine,
+                   const SchedulerConfig& scheduler_config, int threads, Arena& arena)
     : config_(weights.config),
       machine_(machine),
       place_(weights.sharding.place),
-      least_rows_to_split_(place_.ranks * sizing.least_owned_rows),
-      scratch_(arena, capacity_of(sizing, threads), weights.precision),
-      plan_(plan_shape(config_, sizing, scratch_.capacity()), weights.hash_routes, arena),
-      model_(weights, cache, machine, plan_.shape, sizing.max_depth > 0, scratch_),
+      least_rows_to_split_(place_.ranks * scheduler_config.least_owned_rows),
+      scratch_(arena, capacity_of(scheduler_config, threads), weights.precision),
+      plan_(plan_shape(config_, scheduler_config, scratch_.capacity()), weights.hash_routes, arena),
+      model_(weights, cache, machine, plan_.shape, scheduler_config.max_depth > 0, scratch_),
       sampler_(config_.vocab_size, machine.kernels, scratch_),
       picked_(scratch_.capacity().logit_rows) {
-  chunks_.reserve(sizing.max_sequences);
-  draft_jobs_.reserve(sizing.max_sequences);
+  chunks_.reserve(scheduler_config.max_sequences);
+  draft_jobs_.reserve(scheduler_config.max_sequences);
   outcomes_.reserve(2 * draft_jobs_.capacity());
   logit_rows_.reserve(picked_.size());
 }

@@ -22,8 +22,8 @@ inline constexpr std::string_view kDraftLogits = "draft logits";
 class Executor final : private DraftSampler {
  public:
   // Its buffers are sized for `threads`.
-  Executor(Weights& weights, const KvCache& cache, const Machine& machine, const Sizing& sizing,
-           int threads, Arena& arena);
+  Executor(Weights& weights, const KvCache& cache, const CpuContext& machine,
+           const SchedulerConfig& scheduler_config, int threads, Arena& arena);
 
   void run(const Step& step);
 
@@ -43,7 +43,7 @@ class Executor final : private DraftSampler {
              const float* logits) const;
 
   const Config& config_;
-  const Machine machine_;
+  const CpuContext machine_;
   const Place place_;
   const int least_rows_to_split_;
   Scratch scratch_;

@@ -17,9 +17,9 @@ constexpr float kGreedyBelow = 1e-5F;
 // A grammar outranks min_tokens, so that a reply that has to end can.
 constexpr float kPostponed = -1e29F;
 constexpr float kForbidden = -1e30F;
-// Threads share a race in heats of tokens.
-constexpr int kLeastHeat = 2048;
-constexpr int kMostHeats = 64;
+// Threads share the vocabulary in chunks.
+constexpr int kLeastChunk = 2048;
+constexpr int kMostChunks = 64;
 
 // SplitMix64's output for one counter value.
 uint64_t random_bits(uint64_t key, uint64_t counter) {
@@ -36,7 +36,7 @@ double gumbel(uint64_t bits) {
 }
 
 // Which token has the highest logit plus noise.
-struct Race {
+struct GumbelMax {
   struct Leader {
     int32_t token = kNoToken;
     double score = 0;
@@ -98,20 +98,20 @@ int32_t Sampler::sample(const float* logits, const SamplerSettings& settings,
       static_cast<int32_t>(std::find(adjusted, adjusted + vocab_size_, largest) - adjusted);
   if (sampling.temperature < kGreedyBelow) return best;
 
-  const Race race = {adjusted, largest, 1 / double{sampling.temperature},
-                     random_bits(settings.noise_key, context.size())};
-  const Race::Leader favourite = {best, gumbel(random_bits(race.key, best))};
+  const GumbelMax gumbel_max = {adjusted, largest, 1 / double{sampling.temperature},
+                                random_bits(settings.noise_key, context.size())};
+  const GumbelMax::Leader favourite = {best, gumbel(random_bits(gumbel_max.key, best))};
   const std::span<const int32_t> tokens = shortlist(adjusted, largest, sampling, thread);
-  if (helpers == nullptr) return race.run(favourite, tokens).token;
+  if (helpers == nullptr) return gumbel_max.run(favourite, tokens).token;
 
-  const int heats = std::min(kMostHeats, ceil_div(static_cast<int>(tokens.size()), kLeastHeat));
-  std::array<Race::Leader, kMostHeats> winners;
-  helpers->run(heats, [&](int heat, int /*thread*/) {
-    const Range some = Split::divided(static_cast<int>(tokens.size())).of(heat, heats);
-    winners[heat] = race.run(favourite, tokens.subspan(some.begin, some.size()));
+  const int chunks = std::min(kMostChunks, ceil_div(static_cast<int>(tokens.size()), kLeastChunk));
+  std::array<GumbelMax::Leader, kMostChunks> winners;
+  helpers->run(chunks, [&](int chunk, int /*thread*/) {
+    const Range some = Split::divided(static_cast<int>(tokens.size())).of(chunk, chunks);
+    winners[chunk] = gumbel_max.run(favourite, tokens.subspan(some.begin, some.size()));
   });
-  // Among equals the first wins, as it would in one race.
-  return std::ranges::max(std::span(winners).first(heats), {}, &Race::Leader::score).token;
+  // Among equals the first wins, as it would on one thread.
+  return std::ranges::max(std::span(winners).first(chunks), {}, &GumbelMax::Leader::score).token;
 }
 
 void Sampler::adjust(float* logits, const SamplerSettings& settings,

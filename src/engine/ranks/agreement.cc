@@ -56,14 +56,15 @@ void require_same_model(RankGroup& ranks, const Checkpoint& checkpoint, const Op
   ranks.require_same("weights", identity, "Give every rank a copy of the same checkpoint.");
 }
 
-Sizing common_sizing(RankGroup& ranks, Sizing own) {
+SchedulerConfig common_config(RankGroup& ranks, SchedulerConfig own) {
   for (const std::string& bytes :
        ranks.all_gather({reinterpret_cast<const char*>(&own), sizeof own})) {
-    Sizing other;
+    SchedulerConfig other;
     std::memcpy(&other, bytes.data(), sizeof other);
-    for (int Sizing::*limit :
-         {&Sizing::max_model_len, &Sizing::max_sequences, &Sizing::history_pages,
-          &Sizing::restore_points, &Sizing::expert_slots}) {
+    for (int SchedulerConfig::*limit :
+         {&SchedulerConfig::max_model_len, &SchedulerConfig::max_sequences,
+          &SchedulerConfig::history_pages, &SchedulerConfig::restore_points,
+          &SchedulerConfig::expert_slots}) {
       own.*limit = std::min(own.*limit, other.*limit);
     }
   }

@@ -13,6 +13,6 @@ void require_same_model(RankGroup& ranks, const Checkpoint& checkpoint, const Op
                         int threads);
 
 // The limits that fit every rank's memory.
-Sizing common_sizing(RankGroup& ranks, Sizing own);
+SchedulerConfig common_config(RankGroup& ranks, SchedulerConfig own);
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@ namespace lockstep {
 namespace {
 
 struct Envelope {
-  Order order;
+  Command command;
   uint32_t words;
 };
 
@@ -34,18 +34,18 @@ void SharedOptions::apply_to(Options& options) const {
   options.kv_cache_memory = kv_cache_memory;
 }
 
-void OrderSheet::put_list(std::span<const int32_t> list) {
+void CommandBuffer::put_list(std::span<const int32_t> list) {
   put(static_cast<int32_t>(list.size()));
   words_.insert(words_.end(), list.begin(), list.end());
 }
 
-std::span<const int32_t> OrderSheet::take_list() {
+std::span<const int32_t> CommandBuffer::take_list() {
   const auto count = take<int32_t>();
   next_ += count;
   return std::span(words_).subspan(next_ - count, count);
 }
 
-OrderSheet& OrderSheet::put_step(const Step& step) {
+CommandBuffer& CommandBuffer::put_step(const Step& step) {
   put(static_cast<int32_t>(step.items.size())).put(step.draft_depth);
   for (const StepItem& item : step.items) {
     const ItemCounts counts = {item.length,          item.max_length,  item.settings.prompt_length,
@@ -61,7 +61,7 @@ OrderSheet& OrderSheet::put_step(const Step& step) {
   return *this;
 }
 
-Step OrderSheet::take_step(std::span<StepItem> items, Rows<int32_t> tokens) {
+Step CommandBuffer::take_step(std::span<StepItem> items, Rows<int32_t> tokens) {
   Step step;
   step.items = items.first(take<int32_t>());
   step.draft_depth = take<int32_t>();
@@ -86,20 +86,20 @@ Step OrderSheet::take_step(std::span<StepItem> items, Rows<int32_t> tokens) {
   return step;
 }
 
-void OrderSheet::send(RankGroup& ranks, Order order) {
-  Envelope envelope = {order, static_cast<uint32_t>(words_.size())};
+void CommandBuffer::send(RankGroup& ranks, Command command) {
+  Envelope envelope = {command, static_cast<uint32_t>(words_.size())};
   ranks.broadcast(std::as_writable_bytes(std::span(&envelope, 1)));
   ranks.broadcast(std::as_writable_bytes(std::span(words_)));
   words_.clear();
 }
 
-Order OrderSheet::receive(RankGroup& ranks) {
+Command CommandBuffer::receive(RankGroup& ranks) {
   Envelope envelope{};
   ranks.broadcast(std::as_writable_bytes(std::span(&envelope, 1)), RankGroup::Wait::kIdle);
   words_.resize(envelope.words);
   ranks.broadcast(std::as_writable_bytes(std::span(words_)));
   next_ = 0;
-  return envelope.order;
+  return envelope.command;
 }
 
 }  // namespace lockstep

@@ -10,10 +10,10 @@
 
 namespace lockstep {
 
-enum class Order : int32_t {
+enum class Command : int32_t {
   kPlan,  // check the files and plan the memory, with these SharedOptions
   kLoad,  // read the weights
-  kOpen,  // make caches and an executor of this Sizing
+  kOpen,  // make caches and an executor of this SchedulerConfig
   kStep,
   kPage,             // this cache page was read from disk; its bytes follow
   kChangePrecision,  // free the model; the next one has this Precision
@@ -33,17 +33,17 @@ struct SharedOptions {
   void apply_to(Options& options) const;
 };
 
-struct PageOrder {
+struct PageCommand {
   PageKind kind;
   int32_t page;
   uint64_t bytes;
 };
 
-// An order's values, read back in the order in which they were put. It keeps its memory.
-class OrderSheet {
+// A command's values, read back in the order in which they were put. It keeps its memory.
+class CommandBuffer {
  public:
   template <typename T>
-  OrderSheet& put(const T& value) {
+  CommandBuffer& put(const T& value) {
     static_assert(std::is_trivially_copyable_v<T>);
     const size_t first = words_.size();
     words_.resize(first + words_for(sizeof value));
@@ -59,13 +59,13 @@ class OrderSheet {
   }
 
   // A step's rows and pages. Only rank 0 samples, so the others need no settings and no context.
-  OrderSheet& put_step(const Step& step);
-  // Items and their tokens go into the given room; their tables point into this sheet.
+  CommandBuffer& put_step(const Step& step);
+  // Items and their tokens go into the given room; their tables point into this buffer.
   Step take_step(std::span<StepItem> items, Rows<int32_t> tokens);
 
   // Sends what was put, and forgets it.
-  void send(RankGroup& ranks, Order order);
-  Order receive(RankGroup& ranks);
+  void send(RankGroup& ranks, Command command);
+  Command receive(RankGroup& ranks);
 
  private:
   static size_t words_for(size_t bytes) { return ceil_div(bytes, sizeof(int32_t)); }

@@ -17,7 +17,7 @@ Ranks::Ranks() : group_(join_mpi_group()) {
 
 Ranks::~Ranks() {
   try {
-    if (rank() == 0) OrderSheet().send(*group_, Order::kStop);
+    if (rank() == 0) CommandBuffer().send(*group_, Command::kStop);
   } catch (const std::exception& error) {
     group_->abandon(error.what());
   }
@@ -28,7 +28,7 @@ int Ranks::rank() const { return group_->place().rank; }
 int Ranks::size() const { return group_->place().ranks; }
 
 void Ranks::follow(std::string_view model, const Options& options) {
-  follow_orders(*group_, model, options);
+  run_worker(*group_, model, options);
 }
 
 }  // namespace lockstep

@@ -9,67 +9,67 @@ namespace lockstep {
 namespace {
 
 // A core without a scheduler.
-class Follower {
+class Worker {
  public:
-  Follower(LoadedModel& model, const Sizing& sizing)
-      : workshop_(model, {sizing, model.plan.threads, model.options.isa}),
-        items_(sizing.max_sequences) {
+  Worker(LoadedModel& model, const SchedulerConfig& scheduler_config)
+      : runner_(model, {scheduler_config, model.plan.threads, model.options.isa}),
+        items_(scheduler_config.max_sequences) {
     // Tokens lie at their positions, though only the step's own are filled in.
-    tokens_.stride = sizing.max_model_len + 2 * kMaxSpeculativeTokens + 1;
-    tokens_.data = workshop_.arena.take<int32_t>(tokens_.stride * items_.size());
-    workshop_.pool.pin_caller();
+    tokens_.stride = scheduler_config.max_model_len + 2 * kMaxSpeculativeTokens + 1;
+    tokens_.data = runner_.arena.take<int32_t>(tokens_.stride * items_.size());
+    runner_.pool.pin_caller();
   }
 
-  void step(OrderSheet& sheet) { workshop_.executor.run(sheet.take_step(items_, tokens_)); }
+  void step(CommandBuffer& buffer) { runner_.executor.run(buffer.take_step(items_, tokens_)); }
 
-  void receive_page(RankGroup& ranks, const PageOrder& order) const {
-    ranks.broadcast(workshop_.cache.page(order.kind, order.page).first(order.bytes));
+  void receive_page(RankGroup& ranks, const PageCommand& command) const {
+    ranks.broadcast(runner_.cache.page(command.kind, command.page).first(command.bytes));
   }
 
  private:
-  Workshop workshop_;
+  ModelRunner runner_;
   std::vector<StepItem> items_;
   Rows<int32_t> tokens_;
 };
 
 }  // namespace
 
-void follow_orders(RankGroup& ranks, std::string_view model_name, Options options) {
+void run_worker(RankGroup& ranks, std::string_view model_name, Options options) {
   options.ranks = &ranks;
   options.progress = {};
   std::unique_ptr<LoadedModel> model;
-  std::unique_ptr<Follower> follower;
-  OrderSheet sheet;
-  for (Order order; (order = sheet.receive(ranks)) != Order::kStop;) {
+  std::unique_ptr<Worker> worker;
+  CommandBuffer buffer;
+  for (Command command; (command = buffer.receive(ranks)) != Command::kStop;) {
     try {
-      if (order == Order::kStep) {
-        follower->step(sheet);
-      } else if (order == Order::kPage) {
-        follower->receive_page(ranks, sheet.take<PageOrder>());
-      } else if (order == Order::kOpen) {
-        follower.reset();
+      if (command == Command::kStep) {
+        worker->step(buffer);
+      } else if (command == Command::kPage) {
+        worker->receive_page(ranks, buffer.take<PageCommand>());
+      } else if (command == Command::kOpen) {
+        worker.reset();
         ranks.together(
-            [&] { follower = std::make_unique<Follower>(*model, sheet.take<Sizing>()); });
-      } else if (order == Order::kLoad) {
+            [&] { worker = std::make_unique<Worker>(*model, buffer.take<SchedulerConfig>()); });
+      } else if (command == Command::kLoad) {
         model->load();
-      } else if (order == Order::kChangePrecision) {
-        options.precision = sheet.take<Precision>();
+      } else if (command == Command::kChangePrecision) {
+        options.precision = buffer.take<Precision>();
         // Rank 0 waits, because its next plan counts on this memory.
         ranks.together([&] {
-          follower.reset();
+          worker.reset();
           model.reset();
         });
       } else {
-        follower.reset();
+        worker.reset();
         model.reset();
-        sheet.take<SharedOptions>().apply_to(options);
+        buffer.take<SharedOptions>().apply_to(options);
         ranks.together(
             [&] { model = std::make_unique<LoadedModel>(locate_model(model_name), options); });
         model->agree_with_ranks();
       }
     } catch (const std::exception& error) {
       // Outside a step, an Error is thrown on all ranks together.
-      if (order != Order::kStep && dynamic_cast<const Error*>(&error) != nullptr) continue;
+      if (command != Command::kStep && dynamic_cast<const Error*>(&error) != nullptr) continue;
       ranks.abandon(error.what());
       throw;
     }

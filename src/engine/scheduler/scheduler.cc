@@ -25,14 +25,14 @@ bool has_ended(const std::shared_ptr<Sequence>& sequence) {
 
 }  // namespace
 
-Scheduler::Scheduler(const Sizing& sizing, PrefixCache::Disk disk)
-    : sizing_(sizing),
-      pools_(sizing.pool_pages(), sizing.window),
-      prefixes_(pools_, sizing.restore_points, std::move(disk)),
-      items_(sizing.max_sequences) {}
+Scheduler::Scheduler(const SchedulerConfig& config, PrefixCache::Disk disk)
+    : config_(config),
+      pools_(config.pool_pages(), config.window),
+      prefixes_(pools_, config.restore_points, std::move(disk)),
+      items_(config.max_sequences) {}
 
 void Scheduler::add(std::shared_ptr<Sequence> sequence) {
-  if (sizing_.prefix_caching) PrefixCache::add_keys(sequence->hold, sequence->known());
+  if (config_.prefix_caching) PrefixCache::add_keys(sequence->hold, sequence->known());
   waiting_.push_back(std::move(sequence));
 }
 
@@ -41,7 +41,7 @@ Step Scheduler::schedule(int draft_depth) {
   if (grow_running()) admit();
   share_rows();
   // A draft that no step has a row for would be paid for and never verified.
-  draft_depth = std::min(draft_depth, sizing_.max_rows - running());
+  draft_depth = std::min(draft_depth, config_.max_rows - running());
   for (size_t i = 0; i < running_.size(); ++i) fill_item(*running_[i], items_[i], draft_depth);
   return {std::span(items_).first(running_.size()), draft_depth};
 }
@@ -84,7 +84,7 @@ bool Scheduler::grow_running() {
 }
 
 void Scheduler::admit() {
-  while (running() < sizing_.max_sequences) {
+  while (running() < config_.max_sequences) {
     const auto next = next_to_admit();
     // Nobody passes one that lacks memory, or it might wait for ever.
     if (next == waiting_.end() || !start(**next)) return;
@@ -96,7 +96,7 @@ void Scheduler::admit() {
 // The first in line among those whose request has the fewest choices running.
 std::deque<Scheduler::Handle>::iterator Scheduler::next_to_admit() {
   auto best = waiting_.end();
-  ptrdiff_t fewest = sizing_.max_sequences + 1;
+  ptrdiff_t fewest = config_.max_sequences + 1;
   for (auto candidate = waiting_.begin(); candidate != waiting_.end() && fewest > 0; ++candidate) {
     const ptrdiff_t siblings = std::ranges::count_if(
         running_, [&](const Handle& other) { return other->sampling == (*candidate)->sampling; });
@@ -109,7 +109,7 @@ std::deque<Scheduler::Handle>::iterator Scheduler::next_to_admit() {
 
 // Whether a running sequence is about to compute a page that this one can then share.
 bool Scheduler::awaits_running(const Sequence& sequence) const {
-  if (!sizing_.prefix_caching || !prefixes_.can_restore()) return false;
+  if (!config_.prefix_caching || !prefixes_.can_restore()) return false;
   return std::ranges::any_of(running_, [&](const Handle& other) {
     const int page = other->computed / kPageTokens;
     return page < reusable_tokens(sequence) / kPageTokens && page < std::ssize(other->hold.keys) &&
@@ -120,7 +120,7 @@ bool Scheduler::awaits_running(const Sequence& sequence) const {
 // Takes the history pages of the whole prompt at once, so that a prefill never forces another out.
 bool Scheduler::start(Sequence& sequence) {
   PrefixCache::Match match;
-  if (sizing_.prefix_caching) {
+  if (config_.prefix_caching) {
     match = prefixes_.restore(sequence.hold, sequence.tables, reusable_tokens(sequence));
   }
   if (!cover_history(sequence, sequence.length)) {
@@ -140,7 +140,7 @@ bool Scheduler::start(Sequence& sequence) {
 
 // Every sequence gets a row, then drafts get theirs, and prefills share the rest equally.
 void Scheduler::share_rows() {
-  int left = sizing_.max_rows - running();
+  int left = config_.max_rows - running();
   bool replying = false;
   for (size_t i = 0; i < running_.size(); ++i) {
     Sequence& sequence = *running_[i];
@@ -149,7 +149,7 @@ void Scheduler::share_rows() {
     items_[i].rows = 1;
     replying = replying || (pending(sequence) == 1 && sequence.usage.completion_tokens > 0);
   }
-  if (replying) left = std::min(left, sizing_.max_rows / kPrefillShareDivisor);
+  if (replying) left = std::min(left, config_.max_rows / kPrefillShareDivisor);
 
   const auto wanted = [&](size_t i) { return pending(*running_[i]) - items_[i].rows; };
   while (left > 0) {
@@ -185,7 +185,7 @@ void Scheduler::fill_item(Sequence& sequence, StepItem& item, int draft_depth) {
   item.logits_sink = sequence.logits_sink ? &sequence.logits_sink : nullptr;
 
   const int end = item.first_position + item.rows;
-  pools_.cover(sequence.tables, kWindowPages, end + sizing_.lookahead);
+  pools_.cover(sequence.tables, kWindowPages, end + config_.lookahead);
   pools_.cover(sequence.tables, kShortStatePages, end);
   pools_.cover(sequence.tables, kLongStatePages, end);
   item.tables = view_of(sequence.tables);
@@ -209,7 +209,7 @@ void Scheduler::complete(const Step& step) {
       continue;
     }
     take_tokens(sequence, item);
-    if (sizing_.prefix_caching) {
+    if (config_.prefix_caching) {
       PrefixCache::add_keys(sequence.hold, sequence.known());
       prefixes_.publish(sequence.hold, sequence.tables, sequence.computed);
       const int prompt_end = sequence.settings.prompt_length - 1;
@@ -296,7 +296,7 @@ Statistics Scheduler::statistics() const {
   now.running = running();
   now.waiting = static_cast<int>(waiting_.size());
   const int spare = pools_[kHistoryPages].available() + prefixes_.idle_pages();
-  now.cache_usage = 1 - static_cast<double>(spare) / sizing_.history_pages;
+  now.cache_usage = 1 - static_cast<double>(spare) / config_.history_pages;
   return now;
 }
 

@@ -11,7 +11,7 @@ namespace lockstep {
 // Decides what each step computes, and keeps the books on sequences and pages. It sees no tensor.
 class Scheduler {
  public:
-  explicit Scheduler(const Sizing& sizing, PrefixCache::Disk disk = {});
+  explicit Scheduler(const SchedulerConfig& config, PrefixCache::Disk disk = {});
 
   void add(std::shared_ptr<Sequence> sequence);
   bool idle() const { return running_.empty() && waiting_.empty(); }
@@ -45,7 +45,7 @@ class Scheduler {
   void release(Sequence& sequence);
   void end(const Handle& sequence, Finish finish, const std::string& detail);
 
-  const Sizing sizing_;
+  const SchedulerConfig config_;
   PagePools pools_;
   PrefixCache prefixes_;
   std::vector<Handle> running_;  // oldest first; items_[i] belongs to running_[i]

@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-PerKind<int> Sizing::pool_pages() const {
+PerKind<int> SchedulerConfig::pool_pages() const {
   const WorkingSet working = {max_sequences, max_rows, window, lookahead};
   PerKind<int> pages{};
   for (const PageKind kind : kPageKinds) {

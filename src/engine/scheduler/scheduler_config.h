@@ -7,7 +7,7 @@
 namespace lockstep {
 
 // The limits that a scheduler and its executor agree on.
-struct Sizing {
+struct SchedulerConfig {
   int max_model_len = 1;
   int max_sequences = 1;  // at most max_rows, so that each running sequence has a row in every step
   int max_rows = 1;

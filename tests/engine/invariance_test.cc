@@ -1,5 +1,5 @@
-// Faults that other engines had, tried on a core with real weights. Traced cores also compare every
-// operation and every draft's logits with the first run that reached them.
+// Cutting, batching, drafts and cache hits leave no trace in a reply. Traced cores also compare
+// every operation and every draft's logits with the first run that reached them.
 
 #include "engine/harness.h"
 
@@ -19,7 +19,7 @@ std::vector<uint64_t> window_rows_with(const Config& config) {
   return sums;
 }
 
-TEST(Shapes, Pitfall2EachKindOfLayerHasItsOwnRotarySettings) {
+TEST(Shapes, EachKindOfLayerHasItsOwnRotarySettings) {
   for (const int ratio : {0, kShortRatio, kLongRatio}) {
     Config config = ragged_config(DrafterKind::kMtp);
     config.compress_ratios[0] = ratio;
@@ -34,7 +34,7 @@ TEST(Shapes, Pitfall2EachKindOfLayerHasItsOwnRotarySettings) {
   }
 }
 
-TEST(Shapes, Pitfall3TheIndexerChoosesAsManyAsTheCheckpointSays) {
+TEST(Shapes, TheIndexerChoosesAsManyAsTheCheckpointSays) {
   for (const int top : {3, 20, 1024}) {
     Config config = ragged_config(DrafterKind::kMtp);
     config.index_topk = top;
@@ -52,7 +52,7 @@ TEST(Shapes, Pitfall3TheIndexerChoosesAsManyAsTheCheckpointSays) {
   }
 }
 
-class Pitfalls : public ::testing::TestWithParam<DrafterKind> {
+class Invariance : public ::testing::TestWithParam<DrafterKind> {
  protected:
   static Options long_context() {
     Options options = small_options();
@@ -73,7 +73,7 @@ class Pitfalls : public ::testing::TestWithParam<DrafterKind> {
   }
 
   // Leaves a sequence that has sampled its first token, and is about to verify `drafts`.
-  Recorded start_with_drafts(Core& core, const Tokens& prompt, const Sampling& sampling,
+  Recorded start_with_drafts(EngineCore& core, const Tokens& prompt, const Sampling& sampling,
                              const Tokens& drafts) {
     Recorded sequence = model_.submit(core, prompt, sampling);
     while (sequence->reply.empty()) core.step();
@@ -83,10 +83,10 @@ class Pitfalls : public ::testing::TestWithParam<DrafterKind> {
 
   const Synthetic files_{ragged_config(GetParam())};
   TestModel model_{files_.folder(), long_context()};
-  const std::unique_ptr<Core> plain_ = model_.traced_core();
+  const std::unique_ptr<EngineCore> plain_ = model_.traced_core();
 };
 
-TEST_P(Pitfalls, Pitfall4ShortPromptsCutAnywhere) {
+TEST_P(Invariance, ShortPromptsCutAnywhere) {
   for (const int rows : {1, 3, 127}) {
     const auto core = model_.traced_core({.rows = rows, .depth = std::min(2, rows - 1)});
     for (const int length : {3, 4, 5, 127, 128, 129}) {
@@ -95,7 +95,7 @@ TEST_P(Pitfalls, Pitfall4ShortPromptsCutAnywhere) {
   }
 }
 
-TEST_P(Pitfalls, Pitfall4SlowALongPromptCutAnywhere) {
+TEST_P(Invariance, SlowALongPromptCutAnywhere) {
   const Tokens prompt = random_tokens(2051, 1);
   const std::vector<Token> expected = plain_reply(prompt, greedy_sampling(8));
   for (const int rows : {2051, 2048, 127, GetParam() == DrafterKind::kMtp ? 3 : 1}) {
@@ -104,7 +104,7 @@ TEST_P(Pitfalls, Pitfall4SlowALongPromptCutAnywhere) {
   }
 }
 
-TEST_P(Pitfalls, Pitfall5ARequestInheritsNothing) {
+TEST_P(Invariance, ARequestInheritsNothing) {
   const auto core = model_.traced_core({.sequences = 3, .depth = 3});
   for (const int length : {20, 200, 20}) {
     expect_plain(*model_.run(*core, random_tokens(length, length), hot_sampling(8, 1)));
@@ -117,7 +117,7 @@ TEST_P(Pitfalls, Pitfall5ARequestInheritsNothing) {
   for (const Recorded& each : three) expect_plain(*each);
 }
 
-TEST_P(Pitfalls, Pitfall6NeitherLoadNorHotExpertsChangeASum) {
+TEST_P(Invariance, NeitherLoadNorHotExpertsChangeASum) {
   const Tokens prompt = random_tokens(33, 1);
   const std::vector<Token> expected = plain_reply(prompt, greedy_sampling(6));
   TestModel streamed(files_.folder(), with_experts_on_disk(files_.folder(), small_options()));
@@ -133,7 +133,7 @@ TEST_P(Pitfalls, Pitfall6NeitherLoadNorHotExpertsChangeASum) {
 }
 
 // The drafts straddle the end of a page, from every position in a group.
-TEST_P(Pitfalls, Pitfall7SlowRejectedDraftsLeaveNoTrace) {
+TEST_P(Invariance, SlowRejectedDraftsLeaveNoTrace) {
   constexpr int kDrafts = 5;
   const Sampling sampling = greedy_sampling(12);
   const auto reference = model_.traced_core({.depth = kDrafts});
@@ -166,7 +166,7 @@ TEST_P(Pitfalls, Pitfall7SlowRejectedDraftsLeaveNoTrace) {
   }
 }
 
-TEST_P(Pitfalls, Pitfall8BatchingDraftsAndTheCacheWorkTogether) {
+TEST_P(Invariance, BatchingDraftsAndTheCacheWorkTogether) {
   const auto core = model_.traced_core({.sequences = 4, .depth = 4, .caching = true});
   std::vector<Recorded> four;
   for (int i = 0; i < 4; ++i) {
@@ -185,7 +185,7 @@ TEST_P(Pitfalls, Pitfall8BatchingDraftsAndTheCacheWorkTogether) {
   EXPECT_GT(core->statistics().batched_steps, 0);
 }
 
-TEST_P(Pitfalls, Pitfall9TheEndFallsInsideAnAcceptedRun) {
+TEST_P(Invariance, TheEndFallsInsideAnAcceptedRun) {
   const Tokens prompt = random_tokens(10, 1);
   const Tokens right = ids_of(plain_reply(prompt, hot_sampling(7, 1)));
   const auto core = model_.traced_core({.depth = 5});
@@ -202,7 +202,7 @@ TEST_P(Pitfalls, Pitfall9TheEndFallsInsideAnAcceptedRun) {
   }
 }
 
-TEST_P(Pitfalls, Pitfall10DraftsKeepEverySetting) {
+TEST_P(Invariance, DraftsKeepEverySetting) {
   std::vector<Sampling> settings(8, hot_sampling(24, 1));
   settings[0].temperature = 1;
   settings[0].top_p = 0.95F;
@@ -224,7 +224,7 @@ TEST_P(Pitfalls, Pitfall10DraftsKeepEverySetting) {
   }
 }
 
-TEST_P(Pitfalls, Pitfall12AHitBringsBackAllState) {
+TEST_P(Invariance, AHitBringsBackAllState) {
   const TempDir folder;
   const Way way = {.depth = 3, .caching = true, .cache_dir = folder.path()};
   const Tokens prompt = random_tokens(257, 1);
@@ -245,7 +245,7 @@ TEST_P(Pitfalls, Pitfall12AHitBringsBackAllState) {
   }
 }
 
-TEST_P(Pitfalls, Pitfall12AnEntryWithoutDrafterStateIsComputedAgain) {
+TEST_P(Invariance, AnEntryWithoutDrafterStateIsComputedAgain) {
   const TempDir folder;
   const Tokens prompt = random_tokens(130, 1);
   const auto cached_at = [&](int depth) {
@@ -260,7 +260,7 @@ TEST_P(Pitfalls, Pitfall12AnEntryWithoutDrafterStateIsComputedAgain) {
   EXPECT_GT(model_.ledger.drafts_compared, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Drafter, Pitfalls,
+INSTANTIATE_TEST_SUITE_P(Drafter, Invariance,
                          ::testing::Values(DrafterKind::kMtp, DrafterKind::kDspark));
 
 }  // namespace

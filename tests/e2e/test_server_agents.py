@@ -1,4 +1,4 @@
-"""Faults that other servers of this model had, as a client would meet them."""
+"""What coding agents need of the server: kept prefixes, whole calls, and patient streams."""
 
 import json
 import re
@@ -68,7 +68,7 @@ def narrow():
         yield server
 
 
-def test_pitfall_14_a_reworded_reply_costs_only_itself(server):
+def test_a_reworded_reply_costs_only_itself(server):
     tool = fixed_tool({"city": "Paris", "days": [1, 2]})
     messages = [system("Fourteen is a number. " * 50), user(ASK_WEATHER)]
     request = forcing(CHAT, tool, messages=messages, **NO_THINKING)
@@ -88,7 +88,7 @@ def test_pitfall_14_a_reworded_reply_costs_only_itself(server):
     )
 
 
-def test_pitfall_15_bookkeeping_keeps_the_prefix(server):
+def test_bookkeeping_keeps_the_prefix(server):
     rules = "Fifteen is a number. " * 50
     call = {"type": "tool_use", "id": "toolu_1", "name": "get_weather", "input": {"city": "Paris"}}
     result = {"type": "tool_result", "tool_use_id": "toolu_1", "content": [text_block("sunny")]}
@@ -122,7 +122,7 @@ def test_pitfall_15_bookkeeping_keeps_the_prefix(server):
 
 
 @pytest.mark.parametrize("dialect", ["preview", "0731"])
-def test_pitfall_18_effort_follows_the_checkpoint(tmp_path, dialect):
+def test_effort_follows_the_checkpoint(tmp_path, dialect):
     strings = json.loads((DEMO / "prompt_strings.json").read_bytes())
     texts = ["", strings["effort_a"], strings["effort_b"]]
     if dialect == "preview":
@@ -148,7 +148,7 @@ def test_pitfall_18_effort_follows_the_checkpoint(tmp_path, dialect):
 
 
 @pytest.mark.parametrize("route", CONVERSATION_ROUTES)
-def test_pitfall_19_deltas_add_up_wherever_the_limit_falls(server, route):
+def test_deltas_add_up_wherever_the_limit_falls(server, route):
     full = whole(server, route, request_for(route))
     assert (full.reasoning, full.content) == ("7 plus 8 makes 15.", "7 + 8 = 15.")
     for limit in range(1, full.tokens + 1):
@@ -161,7 +161,7 @@ def test_pitfall_19_deltas_add_up_wherever_the_limit_falls(server, route):
 
 
 @pytest.mark.parametrize("text", ["<", "\n"])
-def test_pitfall_19_text_that_might_have_been_markup_is_flushed(server, text):
+def test_text_that_might_have_been_markup_is_flushed(server, text):
     (token,) = server.tokenize(prompt=text)
     fields = {"tools": [chat_tool(WEATHER)], "logit_bias": {token: 100}, **NO_THINKING}
     request = request_for(CHAT, limit=2, **fields)
@@ -171,7 +171,7 @@ def test_pitfall_19_text_that_might_have_been_markup_is_flushed(server, text):
 
 
 @pytest.mark.parametrize("route", CONVERSATION_ROUTES)
-def test_pitfall_20_a_cut_off_call_is_not_offered(server, route):
+def test_a_cut_off_call_is_not_offered(server, route):
     def request(limit):
         return request_for(route, ASK_WEATHER, limit, tools=[TOOL_OF[route](WEATHER)])
 
@@ -188,7 +188,7 @@ def test_pitfall_20_a_cut_off_call_is_not_offered(server, route):
     assert offered.count(False) > offered.count(True)
 
 
-def test_pitfall_20_only_a_declared_tool_is_called(server):
+def test_only_a_declared_tool_is_called(server):
     tool = fixed_tool({"place": "Paris"}) | {"name": "forecast"}
     reply = whole(server, CHAT, forcing(CHAT, tool, **NO_THINKING))
     assert reply.calls[0] == ("forecast", {"place": "Paris"})
@@ -203,14 +203,14 @@ def test_pitfall_20_only_a_declared_tool_is_called(server):
     ],
     ids=["types", "named-arguments"],
 )
-def test_pitfall_21_arguments_keep_their_types(server, route, arguments):
+def test_arguments_keep_their_types(server, route, arguments):
     request = forcing(route, fixed_tool(arguments))
     reply = whole(server, route, request)
     assert reply.calls[0] == ("get_weather", arguments)
     assert streamed(server, route, request) == reply
 
 
-def test_pitfall_22_constraints_start_when_reasoning_ends():
+def test_constraints_start_when_reasoning_ends():
     schema = {"type": "object", "properties": {"sum": {"enum": [15, 16]}}, "required": ["sum"]}
     schema["additionalProperties"] = False
     form = {"type": "json_schema", "name": "sum", "schema": schema}
@@ -235,7 +235,7 @@ def test_pitfall_22_constraints_start_when_reasoning_ends():
     assert (call.content, call.calls[0]) == ("", ("get_weather", {"city": "Oslo"}))
 
 
-def test_pitfall_23_odd_history_is_served_alike_by_every_protocol(server):
+def test_odd_history_is_served_alike_by_every_protocol(server):
     """No reasoning, results out of order, a call left unanswered, and an empty turn."""
     cities = {"a": "Oslo", "b": "Rome", "c": "Lima"}
     results = {"b": "warm " * 40, "a": "cold " * 40}
@@ -273,7 +273,7 @@ def test_pitfall_23_odd_history_is_served_alike_by_every_protocol(server):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_pitfall_24_a_queued_stream_is_kept_alive_with_events(server, narrow, route):
+def test_a_queued_stream_is_kept_alive_with_events(server, narrow, route):
     with ExitStack() as stack:
         with narrow.occupied():
             events = stack.enter_context(narrow.streaming(route, request_for(route)))
@@ -285,7 +285,7 @@ def test_pitfall_24_a_queued_stream_is_kept_alive_with_events(server, narrow, ro
         assert {"ping", "content_block_delta"} <= {event["type"] for event in early}
 
 
-def test_pitfall_24_a_queued_whole_reply_is_kept_alive_with_blank_lines(narrow):
+def test_a_queued_whole_reply_is_kept_alive_with_blank_lines(narrow):
     with narrow.connection() as connection:
         with narrow.occupied():
             connection.request("POST", CHAT, json.dumps(request_for(CHAT)))
@@ -294,7 +294,7 @@ def test_pitfall_24_a_queued_whole_reply_is_kept_alive_with_blank_lines(narrow):
         assert json.load(response)["choices"][0]["message"]["content"] == "7 + 8 = 15."
 
 
-def test_pitfall_24_a_long_call_is_kept_alive_with_events(narrow):
+def test_a_long_call_is_kept_alive_with_events(narrow):
     request = forcing(CHAT, fixed_tool({"city": "Llanfair " * 30}), max_tokens=1000)
     deltas = [chunk["choices"][0]["delta"] for chunk in narrow.stream(CHAT, request)]
     reasoning_end = max(i for i, delta in enumerate(deltas) if delta.get("reasoning_content"))
@@ -303,7 +303,7 @@ def test_pitfall_24_a_long_call_is_kept_alive_with_events(narrow):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_pitfall_25_leaving_the_queue_cancels(narrow, stream):
+def test_leaving_the_queue_cancels(narrow, stream):
     with narrow.occupied():
         before = narrow.metrics()["prompt_tokens_total"]
         with narrow.connection() as connection:
@@ -315,7 +315,7 @@ def test_pitfall_25_leaving_the_queue_cancels(narrow, stream):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_pitfall_25_a_retry_resumes_the_prefill(narrow, stream):
+def test_a_retry_resumes_the_prefill(narrow, stream):
     prompt = [300 + stream + i % 97 for i in range(40_000)]
     steps = narrow.metrics()["steps_total"]
     with narrow.connection() as connection:
@@ -367,7 +367,7 @@ def codex_request(**fields):
     } | fields
 
 
-def test_pitfall_26_codex_tools_come_back_as_declared(server):
+def test_codex_tools_come_back_as_declared(server):
     def first_call(choice, **fields):
         events = server.stream(RESPONSES, codex_request(tool_choice=choice, **fields))
         return next(e["item"] for e in events if e["type"] == "response.output_item.done")
@@ -383,7 +383,7 @@ def test_pitfall_26_codex_tools_come_back_as_declared(server):
     assert not call["input"].startswith('{"input"')
 
 
-def test_pitfall_26_developer_instructions_are_kept(server):
+def test_developer_instructions_are_kept(server):
     def length(role):
         messages = [{"role": role, "content": "Answer in English."}, user("Hi")]
         chat = server.post(CHAT, request_for(CHAT, limit=1, messages=messages))
@@ -393,7 +393,7 @@ def test_pitfall_26_developer_instructions_are_kept(server):
     assert len({*length("developer"), *length("system")}) == 1
 
 
-def test_pitfall_26_claude_code_is_served(server):
+def test_claude_code_is_served(server):
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA"}}
     call = {"type": "tool_use", "id": "1", "name": "Read", "input": {}}
     request = request_for(MESSAGES, model="claude-opus-4-6", metadata={"user_id": "u"}, limit=4) | {
@@ -412,7 +412,7 @@ def test_pitfall_26_claude_code_is_served(server):
     assert (status, "reads only text" in body["error"]["message"]) == (400, True)
 
 
-def test_pitfall_26_output_is_capped_and_overflow_has_the_usual_error():
+def test_output_is_capped_and_overflow_has_the_usual_error():
     with Server("--max-model-len", PAGE) as server:
         for route in ROUTES:
             reply = whole(server, route, request_for(route, limit=32_000, ignore_eos=True))

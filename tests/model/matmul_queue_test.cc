@@ -11,25 +11,25 @@ struct ProductShape {
   WeightFormat format;
   int outputs;
   int cols;
-  int segment_cols;
+  int k_slice_cols;
   int tokens;
   bool gathered = false;
 };
 
-// One product with its operands, and the bits that the seams define for it.
+// One product with its operands, and the bits that split-K defines for it.
 class ProductCase {
  public:
   ProductCase(const ProductShape& shape, Scratch& scratch, Draws& draws)
       : plain_(
-            random_matrix(shape.format, shape.outputs, shape.cols, draws, 2, shape.segment_cols)),
-        packed_(plain_.packed(shape.segment_cols)),
-        matrix_(plain_.shape(shape.segment_cols, packed_.data())),
-        input_(scratch.activations(shape.segment_cols, matrix_.segments(), 1, shape.tokens)),
+            random_matrix(shape.format, shape.outputs, shape.cols, draws, 2, shape.k_slice_cols)),
+        packed_(plain_.packed(shape.k_slice_cols)),
+        matrix_(plain_.shape(shape.k_slice_cols, packed_.data())),
+        input_(scratch.activations(shape.k_slice_cols, matrix_.k_slices(), 1, shape.tokens)),
         width_(matrix_.panels() * kLanes),
         tokens_(shape.tokens) {
     for (int token = 0; token < tokens_; ++token) {
       std::ranges::copy(draws.row(shape.cols), input_.values[token]);
-      for (int i = 0; i < matrix_.segments(); ++i)
+      for (int i = 0; i < matrix_.k_slices(); ++i)
         input_.quantize(kernels_for(Isa::kAuto), token, i);
       if (shape.gathered) gather_.push_back(draws.between(0, tokens_ - 1));
     }
@@ -40,7 +40,7 @@ class ProductCase {
     }
   }
 
-  Product start(int tokens) {
+  PackedMatmul start(int tokens) {
     output_.assign(tokens_ * stride(), kUnwritten);
     active_ = tokens;
     return {&matrix_,
@@ -49,7 +49,7 @@ class ProductCase {
             tokens,
             gather_.empty() ? nullptr : gather_.data()};
   }
-  Product start() { return start(tokens_); }
+  PackedMatmul start() { return start(tokens_); }
 
   ::testing::AssertionResult has_its_bits() const {
     FloatRow expected(expected_.begin(), expected_.begin() + active_ * stride());
@@ -57,10 +57,10 @@ class ProductCase {
     return equal_bytes(output_, expected);
   }
 
-  bool has_its_bits(Patch patch) const {
-    for (int row = patch.rows.begin; row < patch.rows.end; ++row) {
-      const size_t first = row * stride() + patch.cols.begin;
-      if (!std::equal(&output_[first], &output_[first + patch.cols.size()], &expected_[first]))
+  bool has_its_bits(Tile tile) const {
+    for (int row = tile.rows.begin; row < tile.rows.end; ++row) {
+      const size_t first = row * stride() + tile.cols.begin;
+      if (!std::equal(&output_[first], &output_[first + tile.cols.size()], &expected_[first]))
         return false;
     }
     return true;
@@ -86,14 +86,14 @@ class ProductCase {
            (matrix_.format == WeightFormat::kInt8 || matrix_.format == WeightFormat::kFp4);
   }
 
-  // One token: a kernel call for each segment, then neighbours are added until one sum is left.
+  // One token: a kernel call for each K slice, then neighbours are added until one sum is left.
   FloatRow alone(int token) const {
     const Kernels& kernels = kernels_for(Isa::kAuto);
-    std::vector<FloatRow> sums(matrix_.segments(), FloatRow(width_));
-    for (int segment = 0; segment < matrix_.segments(); ++segment) {
-      const PanelRange range = matrix_.range(segment, 0, matrix_.panels());
-      const Activations x = input_.from(token, segment);
-      float* out = sums[segment].data();
+    std::vector<FloatRow> sums(matrix_.k_slices(), FloatRow(width_));
+    for (int k_slice = 0; k_slice < matrix_.k_slices(); ++k_slice) {
+      const PanelRange range = matrix_.range(k_slice, 0, matrix_.panels());
+      const Activations x = input_.from(token, k_slice);
+      float* out = sums[k_slice].data();
       if (integers()) {
         kernels.multiply_quantized(range, &x.blocks.data, &out, 1);
       } else {
@@ -133,9 +133,9 @@ void expect_same_products(Precision precision, const std::vector<ProductShape>& 
   }
   for (const int threads : {1, 2, 3, 4, 5, 16}) {
     ThreadPool pool(threads);
-    const Machine machine = {kernels_for(Isa::kAuto), pool};
+    const CpuContext machine = {kernels_for(Isa::kAuto), pool};
     Scratch scratch(arena, {.threads = threads}, precision);
-    Products products(scratch, static_cast<int>(cases.size()), 32, 0);
+    MatmulQueue products(scratch, static_cast<int>(cases.size()), 32, 0);
     for (size_t i = 0; i < cases.size(); ++i) {
       for (const int tokens : token_counts) {
         if (tokens > shapes[i].tokens) continue;
@@ -150,7 +150,7 @@ void expect_same_products(Precision precision, const std::vector<ProductShape>& 
   }
 }
 
-TEST(Products, Pitfall6ThreadsDoNotChangeIntegerProducts) {
+TEST(MatmulQueue, ThreadsDoNotChangeIntegerProducts) {
   using enum WeightFormat;
   expect_same_products(Precision::kInt8,
                        {{kInt8, 330, 416, 416, 50},
@@ -161,7 +161,7 @@ TEST(Products, Pitfall6ThreadsDoNotChangeIntegerProducts) {
                        {0, 1, 2, 7, 13, 25, 49});
 }
 
-TEST(Products, Pitfall6ThreadsDoNotChangeFloatProducts) {
+TEST(MatmulQueue, ThreadsDoNotChangeFloatProducts) {
   using enum WeightFormat;
   expect_same_products(Precision::kF32,
                        {{kFp8, 150, 3 * 64, 64, 50},
@@ -171,14 +171,14 @@ TEST(Products, Pitfall6ThreadsDoNotChangeFloatProducts) {
                        {0, 1, 2, 7, 13, 25, 49});
 }
 
-TEST(Products, AShortWideProductIsSharedAtItsSeams) {
+TEST(MatmulQueue, AShortWideProductIsSharedBySplitK) {
   using enum WeightFormat;
   expect_same_products(Precision::kInt8,
                        {{kF32, 24, 16384, 512, 14}, {kBf16, 100, 4096, 512, 14, true}}, {1, 3, 12});
 }
 
-// Two products feed one sequel, and a third, which threads share at its seams, feeds another.
-TEST(Products, ASequelGetsEachOutputOnceAndOnlyWhenItIsFinal) {
+// Two products feed one epilogue, and a third, which threads share by K slices, feeds another.
+TEST(MatmulQueue, AnEpilogueGetsEachOutputOnceAndOnlyWhenItIsFinal) {
   using enum WeightFormat;
   constexpr int kTokens = 40;
   constexpr int kOutputs = 330;
@@ -191,47 +191,48 @@ TEST(Products, ASequelGetsEachOutputOnceAndOnlyWhenItIsFinal) {
   for (const int threads : {1, 2, 16}) {
     ThreadPool pool(threads);
     Scratch scratch(arena, {.threads = threads}, Precision::kInt8);
-    Products products(scratch, 3, 32, 8);
+    MatmulQueue products(scratch, 3, 32, 8);
     for (const int tokens : {1, 16, 17, kTokens}) {
       std::vector<int> visits(tokens * (kOutputs + 32));
-      const auto visit = [&](Patch patch, int offset) {
-        for (int row = patch.rows.begin; row < patch.rows.end; ++row) {
-          for (int col = patch.cols.begin; col < patch.cols.end; ++col)
+      const auto visit = [&](Tile tile, int offset) {
+        for (int row = tile.rows.begin; row < tile.rows.end; ++row) {
+          for (int col = tile.cols.begin; col < tile.cols.end; ++col)
             ++visits[row * (kOutputs + 32) + offset + col];
         }
       };
       products.add(gate.start(tokens));
       products.add(up.start(tokens));
-      products.then({{0, tokens}, {0, kOutputs}}, kBlockCols, PatchWork([&](Patch patch) {
-                      if (gate.has_its_bits(patch) && up.has_its_bits(patch)) visit(patch, 0);
+      products.then({{0, tokens}, {0, kOutputs}}, kBlockCols, TileWork([&](Tile tile) {
+                      if (gate.has_its_bits(tile) && up.has_its_bits(tile)) visit(tile, 0);
                     }));
       products.add(wide.start(tokens));
-      products.then({{0, tokens}, {0, 32}}, 32, PatchWork([&](Patch patch) {
-                      if (wide.has_its_bits(patch)) visit(patch, kOutputs);
+      products.then({{0, tokens}, {0, 32}}, 32, TileWork([&](Tile tile) {
+                      if (wide.has_its_bits(tile)) visit(tile, kOutputs);
                     }));
 
-      const Machine machine = {kernels_for(Isa::kAuto), pool};
+      const CpuContext machine = {kernels_for(Isa::kAuto), pool};
       products.run_products(machine, true);
-      EXPECT_EQ(visits, std::vector<int>(visits.size(), tokens <= Sequels::kPatchRows ? 1 : 0));
-      products.run_sequels(machine);
+      EXPECT_EQ(visits,
+                std::vector<int>(visits.size(), tokens <= EpilogueQueue::kTileRows ? 1 : 0));
+      products.run_epilogues(machine);
       EXPECT_EQ(visits, std::vector<int>(visits.size(), 1)) << threads << " threads";
     }
   }
 }
 
-TEST(Products, TakeMoreSegmentsThanAFullPartHasRoomFor) {
+TEST(MatmulQueue, TakeMoreKSlicesThanAFullPartHasRoomFor) {
   using enum WeightFormat;
   expect_same_products(Precision::kInt8, {{kInt8, 100, 31 * 32, 32, 50}, {kF32, 4, 4096, 128, 50}},
                        {1, 13, 49});
 }
 
-TEST(Products, TakeEveryTokenCountUpToAHundred) {
+TEST(MatmulQueue, TakeEveryTokenCountUpToAHundred) {
   std::vector<int> counts(100);
   for (int i = 0; i < 100; ++i) counts[i] = i + 1;
   expect_same_products(Precision::kInt8, {{WeightFormat::kInt8, 70, 384, 128, 100}}, counts);
 }
 
-TEST(Products, TakeMoreTokensThanATaskHolds) {
+TEST(MatmulQueue, TakeMoreTokensThanATaskHolds) {
   using enum WeightFormat;
   expect_same_products(Precision::kInt8,
                        {{kFp4, 20, 128, 128, 1100, true}, {kBf16, 20, 96, 32, 1100}}, {528, 529});
