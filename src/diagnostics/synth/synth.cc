@@ -46,7 +46,9 @@ Tensor describe(std::string name, DType type, std::vector<int64_t> shape) {
 std::vector<Tensor> stored_tensors(const TensorSpec& spec, bool fp8_experts) {
   const bool base_form = fp8_experts && spec.expert >= 0;
   const DType type = base_form ? DType::kE4m3 : spec.official_type;
-  std::vector<Tensor> tensors = {describe(spec.name, type, stored_shape(spec.shape, type))};
+  std::vector<Tensor> tensors;
+  tensors.reserve(2);
+  tensors.push_back(describe(spec.name, type, stored_shape(spec.shape, type)));
   if (has_scale(type)) {
     tensors.push_back(describe(scale_name(spec.name), base_form ? DType::kF32 : DType::kE8m0,
                                scale_shape(spec.shape, type)));
