@@ -2,48 +2,61 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/text_file.h"
 #include "checkpoint/config.h"
-#include "checkpoint/safetensors/safetensors.h"
+#include "checkpoint/stored.h"
 
 namespace lockstep {
 
-// A matrix [rows, cols] as stored. By the weight's type:
-//   kE4m3        `scale` has one E8M0 or F32 per tile of 128 x 128
-//   kI8          two FP4 values a byte; `scale` has one E8M0 per 32 columns of a row
-//   kBf16, kF32  no scale
-struct StoredMatrix {
-  const Tensor* weight = nullptr;
-  const Tensor* scale = nullptr;
-  int rows = 0;
-  int cols = 0;
+struct ModelTexts {
+  TextFile tokenizer;  // as a tokenizer.json
+  FindText others;     // the prompt's texts and the sampling defaults, read when they are asked for
 };
 
-// A folder in the official format whose names, types, shapes and file lengths agree with its
-// config.
+// A model's files, whose names, types, shapes and lengths agree with its config. Names are those of
+// the official safetensors files, whatever the container. Threads may share one.
 class Checkpoint {
  public:
-  // Checks everything that the headers can tell. Reads no weight.
-  explicit Checkpoint(const std::filesystem::path& folder);
+  virtual ~Checkpoint() = default;
 
-  const std::filesystem::path& folder() const { return folder_; }
-  // Its drafter is kNone when the files hold no `mtp.` tensor.
-  const Config& config() const { return config_; }
-  // Without those of a vision tower.
-  const TensorMap& tensors() const { return tensors_; }
+  // What it was opened from.
+  virtual const std::filesystem::path& path() const = 0;
+  // Its drafter is kNone when the files hold none.
+  virtual const Config& config() const = 0;
 
-  const Tensor& tensor(std::string_view name) const;
   // `name` is without ".weight", as in "layers.0.attn.wq_a" or "layers.0.hc_attn_fn".
-  StoredMatrix matrix(std::string_view name) const;
+  virtual StoredMatrix matrix(std::string_view name) const = 0;
+  // A row for each token id, as in "embed.weight".
+  virtual StoredMatrix table(std::string_view name) const = 0;
+  // As in "norm.weight" or "layers.0.attn.attn_sink".
+  virtual StoredFloats floats(std::string_view name) const = 0;
+  // The routed experts. `layer` is a prefix, such as "layers.0." or "mtp.0.".
+  virtual int expert_count(std::string_view layer) const = 0;
+  virtual StoredExpert expert(std::string_view layer, int id) const = 0;
   // A hash layer's tid2eid, [vocab_size, experts_per_token], with every id checked.
-  std::vector<int32_t> read_hash_routes(int layer) const;
+  virtual std::vector<int32_t> read_hash_routes(int layer) const = 0;
 
- private:
-  std::filesystem::path folder_;
-  Config config_;
-  TensorMap tensors_;
+  // Those that hold weights, in an order that does not depend on their names. The order is part of
+  // the disk cache's key.
+  virtual std::vector<const File*> files() const = 0;
+  virtual size_t tensor_count() const = 0;
+  // A line about the files, for people.
+  virtual std::string describe() const = 0;
+
+  virtual bool has_tokenizer() const = 0;
+  // Throws if there is no tokenizer.
+  virtual ModelTexts read_texts() const = 0;
 };
+
+// Checks everything that the headers can tell. Reads no weight.
+std::unique_ptr<const Checkpoint> open_checkpoint(const std::filesystem::path& path);
+
+// The same as Checkpoint::read_texts(), but the weights may be absent.
+ModelTexts read_model_texts(const std::filesystem::path& path);
 
 }  // namespace lockstep

@@ -76,10 +76,6 @@ File open_download(const fs::path& path) {
   return file;
 }
 
-fs::path tokenizer_file(const fs::path& folder) {
-  return open_download(folder / "tokenizer.json").path();
-}
-
 std::string read_download(const fs::path& path) { return read_file(open_download(path).path()); }
 
 void refuse_gguf(const fs::path& path) {

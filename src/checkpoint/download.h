@@ -14,9 +14,6 @@ std::string how_to_complete(const std::filesystem::path& folder);
 // a dangling link, an empty file, a Git LFS or git-annex pointer, a web page, or a GGUF file.
 File open_download(const std::filesystem::path& path);
 
-// The path of a checkpoint's tokenizer.json, after the same checks.
-std::filesystem::path tokenizer_file(const std::filesystem::path& folder);
-
 // The whole of a small file, after the same checks.
 std::string read_download(const std::filesystem::path& path);
 

@@ -7,7 +7,6 @@
 #include <chrono>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "base/error.h"
@@ -25,25 +24,6 @@ constexpr uint64_t kChunkBytes = kMiB;
 template <typename... Values>
 std::string joined(const Values&... values) {
   return (fmt::format("{};", values) + ...);
-}
-
-// The bindings stop compiling when a field is added, so that none is forgotten.
-Digest config_digest(const Config& config) {
-  const auto& [vocab, hidden, layers, positions, bos, eos, norm_eps, hc_eps, sinkhorn, heads,
-               head_dim, q_rank, groups, output_rank, window, ratios, index_heads, index_topk,
-               theta, compress_theta, yarn, experts, per_token, width, hash_layers, routed_scale,
-               swiglu_limit, drafter, drafter_blocks, dspark] = config;
-  const auto& [factor, original_positions, beta_fast, beta_slow] = yarn;
-  const auto& [block_size, noise_token, markov_rank, targets] = dspark;
-  std::string text =
-      joined(vocab, hidden, layers, positions, bos, eos, norm_eps, hc_eps, sinkhorn, heads,
-             head_dim, q_rank, groups, output_rank, window, index_heads, index_topk, theta,
-             compress_theta, experts, per_token, width, hash_layers, routed_scale, swiglu_limit,
-             static_cast<int>(drafter), drafter_blocks, factor, original_positions, beta_fast,
-             beta_slow, block_size, noise_token, markov_rank);
-  for (const int ratio : ratios) text += joined(ratio);
-  for (const int target : targets) text += joined(target);
-  return sha256({std::as_bytes(std::span(text))});
 }
 
 // Within one tick of the file system's clock, a file can change again and keep its stamp.
@@ -110,19 +90,35 @@ struct Shard {
   std::optional<Digest> digest;
 };
 
-// In the order of their first tensors' names, since the files' names must not matter.
 std::vector<Shard> list_shards(const Checkpoint& checkpoint, const fs::path& memo_folder) {
   std::vector<Shard> shards;
-  std::set<const File*> seen;
-  for (const auto& [name, tensor] : checkpoint.tensors()) {
-    if (!seen.insert(tensor.file.get()).second) continue;
-    const FileStamp stamp = tensor.file->stamp();
-    shards.push_back({tensor.file.get(), stamp, recall(memo_folder, stamp)});
+  for (const File* file : checkpoint.files()) {
+    const FileStamp stamp = file->stamp();
+    shards.push_back({file, stamp, recall(memo_folder, stamp)});
   }
   return shards;
 }
 
 }  // namespace
+
+// The bindings stop compiling when a field is added, so that none is forgotten.
+Digest config_digest(const Config& config) {
+  const auto& [vocab, hidden, layers, positions, bos, eos, norm_eps, hc_eps, sinkhorn, heads,
+               head_dim, q_rank, groups, output_rank, window, ratios, index_heads, index_topk,
+               theta, compress_theta, yarn, experts, per_token, width, hash_layers, routed_scale,
+               swiglu_limit, drafter, drafter_blocks, dspark] = config;
+  const auto& [factor, original_positions, beta_fast, beta_slow] = yarn;
+  const auto& [block_size, noise_token, markov_rank, targets] = dspark;
+  std::string text =
+      joined(vocab, hidden, layers, positions, bos, eos, norm_eps, hc_eps, sinkhorn, heads,
+             head_dim, q_rank, groups, output_rank, window, index_heads, index_topk, theta,
+             compress_theta, experts, per_token, width, hash_layers, routed_scale, swiglu_limit,
+             static_cast<int>(drafter), drafter_blocks, factor, original_positions, beta_fast,
+             beta_slow, block_size, noise_token, markov_rank);
+  for (const int ratio : ratios) text += joined(ratio);
+  for (const int target : targets) text += joined(target);
+  return sha256({std::as_bytes(std::span(text))});
+}
 
 Digest weights_identity(const Checkpoint& checkpoint, const fs::path& memo_folder, ThreadPool& pool,
                         const std::function<void(uint64_t done, uint64_t total)>& progress) {

@@ -10,8 +10,10 @@
 
 namespace lockstep {
 
+// Part of the disk cache's key: a field that is added must leave V4's digest as it is.
+Digest config_digest(const Config& config);
+
 // A digest of the parsed config and of every byte of every shard. Paths and threads do not matter.
-// Shards are found again by their paths, so call it soon after opening the checkpoint.
 //
 // Each shard's digest is remembered in `memo_folder`, unless that is empty, until the file changes.
 // A memo that cannot be written is no error. `progress`, which may be empty, counts the bytes that

@@ -12,189 +12,186 @@ namespace lockstep {
 namespace {
 
 constexpr uint64_t kPieceBytes = 256 << 10;  // stays in a core's cache between reading and packing
-constexpr int kScaleTile = 128;
+constexpr uint64_t kCopyBytes = 4 << 20;
 constexpr uint8_t kNanScale = 0xFF;
 
-WeightFormat stored_format(const StoredMatrix& stored) {
-  switch (stored.weight->type) {
-    case DType::kE4m3:
-      return WeightFormat::kFp8;
-    case DType::kI8:
-      return WeightFormat::kFp4;
-    case DType::kBf16:
-      return WeightFormat::kBf16;
-    default:
-      return WeightFormat::kF32;
-  }
-}
-
-[[noreturn]] void fail_on_nan(const Tensor& tensor) {
+[[noreturn]] void fail_on_nan(const StoredRows& values) {
   fail(
       "tensor {} in {} holds a value that is not a number. The file is damaged: download it again.",
-      tensor.name, tensor.file->path().string());
+      values.name, values.file->path().string());
 }
 
-const std::byte* read_into(std::vector<std::byte>& buffer, const TensorRange& range) {
-  if (range.tensor == nullptr) return nullptr;
+const std::byte* read_into(std::vector<std::byte>& buffer, const FileRange& range) {
+  if (range.file == nullptr) return nullptr;
   if (buffer.size() < range.bytes) buffer.resize(range.bytes);
-  range.tensor->read(range.from, {buffer.data(), range.bytes});
+  range.file->read_unchanged(range.offset, {buffer.data(), range.bytes});
   return buffer.data();
 }
 
-uint64_t bytes_per_row(const Tensor& tensor) { return tensor.bytes / tensor.shape[0]; }
+template <typename T>
+T element(const std::byte* data, size_t index) {
+  T value;
+  std::memcpy(&value, data + index * sizeof(T), sizeof(T));
+  return value;
+}
 
-// The rows of weights that share a row of scales.
-int rows_per_scale(const StoredMatrix& stored) {
-  return stored_format(stored) == WeightFormat::kFp8 ? kScaleTile : 1;
+float scale_at(ScaleFormat format, const std::byte* row, int index) {
+  switch (format) {
+    case ScaleFormat::kE8m0:
+      return std::bit_cast<float>(uint32_t{element<uint8_t>(row, index)} << 23);
+    case ScaleFormat::kF32:
+      return element<float>(row, index);
+  }
+  __builtin_unreachable();
 }
 
 // Turns one row of an FP8 matrix's scales into a scale for each 32 columns.
-void widen_fp8_scales(const Tensor& tensor, const std::byte* row, std::vector<float>& scales) {
-  scales.resize(tensor.shape[1] * kBlockGroups);
-  for (int64_t tile = 0; tile < tensor.shape[1]; ++tile) {
-    float scale = 0;
-    if (tensor.type == DType::kF32) {
-      std::memcpy(&scale, row + tile * sizeof(float), sizeof(float));
-    } else {
-      scale = std::bit_cast<float>(std::to_integer<uint32_t>(row[tile]) << 23);
-    }
-    if (!std::isfinite(scale)) fail_on_nan(tensor);
-    std::fill_n(&scales[tile * kBlockGroups], kBlockGroups, scale);
+void widen_fp8_scales(const StoredScales& stored, const std::byte* row, std::span<float> scales) {
+  for (int group = 0; float& scale : scales) {
+    scale = scale_at(stored.format, row, group++ * kGroupCols / stored.tile.cols);
+    if (!std::isfinite(scale)) fail_on_nan(stored.values);
+  }
+}
+
+void widen_floats(const StoredMatrix& stored, const std::byte* data, float* out) {
+  for (int i = 0; i < stored.cols; ++i) {
+    out[i] = stored.format == WeightFormat::kBf16
+                 ? std::bit_cast<float>(uint32_t{element<uint16_t>(data, i)} << 16)
+                 : element<float>(data, i);
+    if (std::isnan(out[i])) fail_on_nan(stored.values);
   }
 }
 
 }  // namespace
 
 Matrix packed_shape(const StoredMatrix& stored, Precision precision) {
-  WeightFormat format = stored_format(stored);
+  WeightFormat format = stored.format;
   if (format != WeightFormat::kFp4 && precision == Precision::kInt8) format = WeightFormat::kInt8;
   return {format, stored.rows, stored.cols, stored.cols, nullptr};
 }
 
 int rows_in(uint64_t bytes, const StoredMatrix& stored) {
-  return kLanes * std::max(1, static_cast<int>(bytes / (kLanes * bytes_per_row(*stored.weight))));
+  return kLanes * std::max(1, static_cast<int>(bytes / (kLanes * stored.values.row_stride)));
 }
 
-TensorRange RowRun::values() const {
-  const uint64_t row_bytes = bytes_per_row(*stored.weight);
-  return {stored.weight, first_row * row_bytes, rows * row_bytes};
-}
+FileRange RowRun::values() const { return stored.values.range(first_row, rows); }
 
-TensorRange RowRun::scales() const {
-  if (stored.scale == nullptr) return {};
-  const uint64_t row_bytes = bytes_per_row(*stored.scale);
-  const int first = first_row / rows_per_scale(stored);
-  const int end = ceil_div(first_row + rows, rows_per_scale(stored));
-  return {stored.scale, first * row_bytes, (end - first) * row_bytes};
+FileRange RowRun::scales() const {
+  if (!stored.scales) return {};
+  const int first = first_row / stored.scales->tile.rows;
+  const int end = ceil_div(first_row + rows, stored.scales->tile.rows);
+  return stored.scales->values.range(first, end - first);
 }
 
 uint64_t RowRun::most_scale_bytes() const {
-  if (stored.scale == nullptr) return 0;
-  return (ceil_div(rows, rows_per_scale(stored)) + 1) * bytes_per_row(*stored.scale);
+  if (!stored.scales) return 0;
+  return stored.scales->values.range(0, ceil_div(rows, stored.scales->tile.rows) + 1).bytes;
 }
 
 void RowRun::pack(const Kernels& kernels, const std::byte* value_data,
                   const std::byte* scale_data) const {
-  const WeightFormat format = stored_format(stored);
-  const size_t row_bytes = bytes_per_row(*stored.weight);
+  const bool fp4 = stored.format == WeightFormat::kFp4;
+  const bool fp8 = stored.format == WeightFormat::kFp8;
+  const StoredScales scales = stored.scales.value_or(StoredScales{});
+  const size_t stride = stored.values.row_stride;
+  const size_t scale_stride = scales.values.row_stride;
   const size_t row_groups = stored.cols / kGroupCols;
+  const size_t group_bytes = stored.values.row_bytes / row_groups;
   const auto* fp4_scales = reinterpret_cast<const uint8_t*>(scale_data);
-  if (format == WeightFormat::kFp4 &&
-      std::memchr(fp4_scales, kNanScale, rows * row_groups) != nullptr) {
-    fail_on_nan(*stored.scale);
+  for (int row = 0; fp4 && row < rows; ++row) {
+    if (std::memchr(fp4_scales + row * scale_stride, kNanScale, row_groups) != nullptr)
+      fail_on_nan(scales.values);
   }
-  std::vector<float> fp8_scales;
-  for (int row = 0; row < rows; row += kLanes) {
-    if (format == WeightFormat::kFp8 && (row == 0 || (first_row + row) % kScaleTile == 0)) {
-      widen_fp8_scales(*stored.scale, scale_data, fp8_scales);
-      scale_data += bytes_per_row(*stored.scale);
-    }
+  std::vector<float> fp8_scales(fp8 ? row_groups : 0);
+  for (int row = 0, tile_row = 0; row < rows; row += kLanes) {
+    if (fp8 && (row == 0 || (first_row + row) % scales.tile.rows == 0))
+      widen_fp8_scales(scales, scale_data + tile_row++ * scale_stride, fp8_scales);
     for (int k_slice = 0; k_slice < target.k_slices(); ++k_slice) {
       const size_t group = (first_col + k_slice * target.k_slice_cols) / kGroupCols;
       const StoredPanel panel = {
-          .format = format,
-          .values = &value_data[row * row_bytes + group * (row_bytes / row_groups)],
-          .row_stride = row_bytes,
+          .format = stored.format,
+          .values = &value_data[row * stride + group * group_bytes],
+          .row_stride = stride,
           .rows = std::min(kLanes, rows - row),
           .cols = target.cols_of(k_slice),
-          .fp8_scales = format == WeightFormat::kFp8 ? &fp8_scales[group] : nullptr,
-          .fp4_scales =
-              format == WeightFormat::kFp4 ? &fp4_scales[row * row_groups + group] : nullptr,
-          .fp4_scale_stride = row_groups};
+          .fp8_scales = fp8 ? &fp8_scales[group] : nullptr,
+          .fp4_scales = fp4 ? &fp4_scales[row * scale_stride + group] : nullptr,
+          .fp4_scale_stride = scale_stride};
       std::byte* out = target.panel_data(k_slice, (first_row - target.first_row + row) / kLanes);
-      if (!kernels.pack_panel(panel, target.format, out)) fail_on_nan(*stored.weight);
+      if (!kernels.pack_panel(panel, target.format, out)) fail_on_nan(stored.values);
     }
   }
 }
 
 void Packer::add(const StoredMatrix& stored, const Matrix& target, int first_col) {
-  const uint64_t row_bytes = bytes_per_row(*stored.weight);
-  const int step = rows_in(kPieceBytes, stored);
-  for (int row = 0; row < target.rows; row += step) {
-    pieces_.push_back({Piece::Kind::kPanels, stored, target,
-                       static_cast<uint64_t>(target.first_row + row),
-                       std::min(step, target.rows - row) * row_bytes, first_col});
-  }
+  add_job({Job::Kind::kPanels, stored, target, first_col}, target.first_row, target.rows,
+          rows_in(kPieceBytes, stored));
 }
 
-void Packer::add_copy(const Tensor& tensor, std::byte* target) {
-  constexpr uint64_t kStep = 16 * kPieceBytes;
-  for (uint64_t from = 0; from < tensor.bytes; from += kStep) {
-    pieces_.push_back({Piece::Kind::kCopy,
-                       {.weight = &tensor},
-                       {.data = target},
-                       from,
-                       std::min(kStep, tensor.bytes - from)});
-  }
+void Packer::add_copy(const StoredMatrix& stored, std::byte* target) {
+  add_job({Job::Kind::kCopy, stored, {.data = target}}, 0, stored.rows,
+          rows_in(kCopyBytes, stored));
 }
 
-void Packer::add_floats(const Tensor& tensor, float* target) {
-  pieces_.push_back({Piece::Kind::kFloats,
-                     {.weight = &tensor},
-                     {.data = reinterpret_cast<std::byte*>(target)},
-                     0,
-                     tensor.bytes});
+void Packer::add_floats(const StoredFloats& stored, float* target) {
+  add_job({Job::Kind::kFloats,
+           {stored.values, stored.format, 1, stored.count},
+           {.data = reinterpret_cast<std::byte*>(target)}},
+          0, 1, 1);
+}
+
+void Packer::add_job(const Job& job, int first_row, int rows, int rows_per_piece) {
+  for (int row = 0; row < rows; row += rows_per_piece) {
+    pieces_.push_back(
+        {static_cast<int>(jobs_.size()), first_row + row, std::min(rows_per_piece, rows - row)});
+  }
+  jobs_.push_back(job);
 }
 
 void Packer::run(const CpuContext& machine, const Progress& progress) {
+  const std::vector<Job> jobs = std::exchange(jobs_, {});
   const std::vector<Piece> pieces = std::exchange(pieces_, {});
   staging_.resize(machine.pool.threads());
+  const auto bytes_of = [&](const Piece& piece) {
+    return piece.rows * jobs[piece.job].stored.values.row_bytes;
+  };
   uint64_t total = 0;
-  for (const Piece& piece : pieces) total += piece.bytes;
+  for (const Piece& piece : pieces) total += bytes_of(piece);
   uint64_t done = 0;
   std::mutex progress_mutex;
-
-  const auto do_piece = [&](const Piece& piece, int thread) {
-    const Tensor& tensor = *piece.stored.weight;
-    if (piece.kind == Piece::Kind::kPanels) {
-      pack_panels(piece, machine.kernels, staging_[thread]);
-    } else if (piece.kind == Piece::Kind::kCopy) {
-      tensor.read(piece.from, {piece.target.data + piece.from, piece.bytes});
-    } else {
-      const std::vector<float> values = tensor.read_floats();
-      if (std::ranges::any_of(values, [](float x) { return std::isnan(x); })) fail_on_nan(tensor);
-      std::memcpy(piece.target.data, values.data(), values.size() * sizeof(float));
-    }
-    if (!progress) return;
-    const std::lock_guard lock(progress_mutex);
-    progress(done += piece.bytes, total);
-  };
 
   // Neighbouring pieces share huge pages, which two threads would each fault in and clear.
   const int count = static_cast<int>(pieces.size());
   const int run_length = std::clamp(count / (8 * machine.pool.threads()), 1, 64);
   machine.pool.run(ceil_div(count, run_length), [&](int task, int thread) {
     const int end = std::min(count, (task + 1) * run_length);
-    for (int i = task * run_length; i < end; ++i) do_piece(pieces[i], thread);
+    for (int i = task * run_length; i < end; ++i) {
+      do_piece(jobs[pieces[i].job], pieces[i], machine.kernels, staging_[thread]);
+      if (!progress) continue;
+      const std::lock_guard lock(progress_mutex);
+      progress(done += bytes_of(pieces[i]), total);
+    }
   });
 }
 
-void Packer::pack_panels(const Piece& piece, const Kernels& kernels, Staging& staging) {
-  const RowRun run = {piece.stored, piece.target, static_cast<int>(piece.from),
-                      static_cast<int>(piece.bytes / bytes_per_row(*piece.stored.weight)),
-                      piece.first_col};
-  run.pack(kernels, read_into(staging.values, run.values()),
-           read_into(staging.scales, run.scales()));
+void Packer::do_piece(const Job& job, const Piece& piece, const Kernels& kernels,
+                      Staging& staging) {
+  const RowRun run = {job.stored, job.target, piece.first_row, piece.rows, job.first_col};
+  const FileRange values = run.values();
+  switch (job.kind) {
+    case Job::Kind::kPanels:
+      return run.pack(kernels, read_into(staging.values, values),
+                      read_into(staging.scales, run.scales()));
+    case Job::Kind::kCopy:
+      return values.file->read_unchanged(
+          values.offset,
+          {job.target.data + (values.offset - job.stored.values.offset), values.bytes});
+    case Job::Kind::kFloats: {
+      std::vector<std::byte> stored;
+      return widen_floats(job.stored, read_into(stored, values),
+                          reinterpret_cast<float*>(job.target.data));
+    }
+  }
 }
 
 }  // namespace lockstep

@@ -16,12 +16,6 @@ using Progress = std::function<void(uint64_t done, uint64_t total)>;
 // A stored matrix's packed shape, without data or K slices. In int8, all but FP4 is recoded.
 Matrix packed_shape(const StoredMatrix& stored, Precision precision);
 
-struct TensorRange {
-  const Tensor* tensor = nullptr;
-  uint64_t from = 0;
-  uint64_t bytes = 0;
-};
-
 // Some whole panels of a stored matrix, and the packed matrix that they belong in.
 struct RowRun {
   StoredMatrix stored;
@@ -30,9 +24,9 @@ struct RowRun {
   int rows;
   int first_col = 0;
 
-  TensorRange values() const;
-  // Without a tensor if the format has no scales.
-  TensorRange scales() const;
+  FileRange values() const;
+  // Without a file if the format has no scales.
+  FileRange scales() const;
   // For a run of this length that starts anywhere.
   uint64_t most_scale_bytes() const;
   // Takes the bytes of those two ranges, at any alignment.
@@ -50,30 +44,36 @@ class Packer {
 
   // Fills `target` from its own rows of `stored`, and the columns from `first_col` on.
   void add(const StoredMatrix& stored, const Matrix& target, int first_col = 0);
-  // Copies a tensor's bytes.
-  void add_copy(const Tensor& tensor, std::byte* target);
-  // Widens a small F32 or BF16 tensor.
-  void add_floats(const Tensor& tensor, float* target);
+  // Copies the stored.whole().bytes of a table without scales, so its rows keep their stride.
+  void add_copy(const StoredMatrix& stored, std::byte* target);
+  // Widens stored.count values.
+  void add_floats(const StoredFloats& stored, float* target);
 
   // Does and forgets what was added.
   void run(const CpuContext& machine, const Progress& progress = {});
 
  private:
-  struct Piece {
+  struct Job {
     enum class Kind { kPanels, kCopy, kFloats } kind;
     StoredMatrix stored;
     Matrix target;
-    uint64_t from;   // a stored row, or a byte to copy
-    uint64_t bytes;  // read from the weight tensor
     int first_col = 0;
+  };
+  struct Piece {
+    int job;
+    int first_row;  // of the stored matrix
+    int rows;
   };
   struct Staging {
     std::vector<std::byte> values;
     std::vector<std::byte> scales;
   };
 
-  static void pack_panels(const Piece& piece, const Kernels& kernels, Staging& staging);
+  void add_job(const Job& job, int first_row, int rows, int rows_per_piece);
+  static void do_piece(const Job& job, const Piece& piece, const Kernels& kernels,
+                       Staging& staging);
 
+  std::vector<Job> jobs_;
   std::vector<Piece> pieces_;
   std::vector<Staging> staging_;
 };

@@ -99,7 +99,8 @@ Options options_for(const BenchArguments& arguments, int max_positions) {
 
 int run_bench(const BenchArguments& arguments) {
   const std::filesystem::path folder = locate_model(arguments.model.resolve());
-  LoadedModel model(folder, options_for(arguments, Checkpoint(folder).config().max_positions));
+  LoadedModel model(folder,
+                    options_for(arguments, open_checkpoint(folder)->config().max_positions));
   model.announce();
   const Stopwatch loading;
   model.load();

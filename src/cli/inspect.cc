@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <set>
 
 #include "base/error.h"
 #include "base/sizes.h"
@@ -15,22 +14,26 @@ namespace {
 // A cautious guess at the share of the read bandwidth that decoding reaches.
 constexpr double kExpectedShare = 0.75;
 
-std::string describe_files(const Checkpoint& checkpoint) {
-  std::set<const File*> shards;
-  uint64_t bytes = 0;
-  for (const auto& [name, tensor] : checkpoint.tensors()) {
-    shards.insert(tensor.file.get());
-    bytes += tensor.bytes;
+std::string_view stored_name(WeightFormat format) {
+  switch (format) {
+    case WeightFormat::kInt8:
+      return "int8";
+    case WeightFormat::kFp4:
+      return "FP4";
+    case WeightFormat::kFp8:
+      return "F8_E4M3";
+    case WeightFormat::kBf16:
+      return "BF16";
+    case WeightFormat::kF32:
+      return "F32";
   }
-  return fmt::format("{}: {} tensors in {} shards, {}; all agree with config.json\n",
-                     checkpoint.folder().string(), checkpoint.tensors().size(), shards.size(),
-                     format_size(bytes));
+  __builtin_unreachable();
 }
 
 std::string describe_shapes(const Checkpoint& checkpoint) {
   const Config& c = checkpoint.config();
   const auto layers_of = [&](int ratio) { return std::ranges::count(c.compress_ratios, ratio); };
-  const DType expert_type = checkpoint.matrix("layers.0.ffn.experts.0.w1").weight->type;
+  const WeightFormat expert_format = checkpoint.expert("layers.0.", 0).gate.format;
   const std::string drafter = c.drafter == DrafterKind::kMtp ? "MTP"
                               : c.drafter == DrafterKind::kDspark
                                   ? fmt::format("DSpark, blocks of {}", c.dspark.block_size)
@@ -43,8 +46,8 @@ std::string describe_shapes(const Checkpoint& checkpoint) {
                      c.output_groups, c.window) +
          fmt::format("  indexer     {} heads, top {}\n", c.index_heads, c.index_topk) +
          fmt::format("  experts     {} of width {} in {}, {} a token; {} hash layers\n", c.experts,
-                     c.expert_width, expert_type == DType::kI8 ? "FP4" : type_name(expert_type),
-                     c.experts_per_token, c.hash_layers) +
+                     c.expert_width, stored_name(expert_format), c.experts_per_token,
+                     c.hash_layers) +
          fmt::format("  drafter     {}\n", drafter);
 }
 
@@ -74,14 +77,14 @@ int run_inspect(const ModelArguments& arguments) {
   const std::filesystem::path folder = locate_model(arguments.resolve());
   {
     // The shapes are worth seeing even if the model turns out not to fit.
-    const Checkpoint checkpoint(folder);
-    for (int layer = 0; layer < checkpoint.config().hash_layers; ++layer)
-      checkpoint.read_hash_routes(layer);
-    print_now(describe_files(checkpoint) + describe_shapes(checkpoint));
+    const std::unique_ptr<const Checkpoint> checkpoint = open_checkpoint(folder);
+    for (int layer = 0; layer < checkpoint->config().hash_layers; ++layer)
+      checkpoint->read_hash_routes(layer);
+    print_now(checkpoint->describe() + "\n" + describe_shapes(*checkpoint));
   }
   const int ranks = arguments.ranks.value_or(1);
   const LoadedModel model(folder, arguments.options, {0, ranks, ranks});
-  if (is_listed(folder / "tokenizer.json")) {
+  if (model.checkpoint.has_tokenizer()) {
     print_now(fmt::format("  tokenizer   {} tokens\n", FrontEnd(model).tokenizer.size()));
   } else {
     print_now("  tokenizer   missing: download tokenizer.json to work with text\n");

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "checkpoint/locate.h"
+#include "checkpoint/safetensors/safetensors.h"
 #include "cli/commands.h"
 #include "engine/api/request_checks.h"
 #include "engine/engine_core.h"

@@ -12,7 +12,7 @@ int run_on_ranks(ModelArguments& model, const std::vector<std::string>& words,
   const int wanted = model.ranks.value_or(1);
   if (!started_by_launcher(wanted)) {
     if (wanted == 1) return command();
-    check_ranks(Checkpoint(locate_model(model.quiet_name())).config(), wanted);
+    check_ranks(open_checkpoint(locate_model(model.quiet_name()))->config(), wanted);
     return launch_ranks(wanted, words);
   }
 

@@ -1,7 +1,7 @@
 #include <iostream>
 
 #include "base/log.h"
-#include "checkpoint/download.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/locate.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -12,9 +12,9 @@ namespace lockstep {
 
 // A bad line gets an error in its place, so that the answers stay in step with the requests.
 int run_tokenize(const ModelArguments& arguments) {
-  const std::filesystem::path folder = locate_model(arguments.resolve());
-  const Tokenizer tokenizer(tokenizer_file(folder));
-  const PromptFormat format(tokenizer, folder);
+  const ModelTexts texts = read_model_texts(locate_model(arguments.resolve()));
+  const Tokenizer tokenizer(texts.tokenizer);
+  const PromptFormat format(tokenizer, texts.others);
   int status = 0;
   int number = 1;
   for (std::string line; std::getline(std::cin, line); ++number) {

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "checkpoint/download.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/locate.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -31,14 +31,15 @@ constexpr std::string_view kBuiltInText =
 
 int run_verify(const VerifyArguments& arguments) {
   const std::filesystem::path folder = locate_model(arguments.model.resolve());
-  const Tokenizer tokenizer(tokenizer_file(folder));
+  const Tokenizer tokenizer(read_model_texts(folder).tokenizer);
   const std::vector<int32_t> text = tokenizer.encode(
       arguments.text_file.empty() ? std::string(kBuiltInText) : read_file(arguments.text_file));
   if (text.empty()) fail("{} is empty. Give a file with some text.", arguments.text_file);
 
   // Verification sets these itself.
   Options options = arguments.model.options;
-  options.max_model_len = verify_context(Checkpoint(folder).config(), arguments.settings.full);
+  options.max_model_len =
+      verify_context(open_checkpoint(folder)->config(), arguments.settings.full);
   options.enable_prefix_caching = true;
   LoadedModel model(folder, options);
   check_token_ids(text, model.config().vocab_size, "the text");

@@ -16,7 +16,7 @@ LoadedModel::LoadedModel(const std::filesystem::path& folder, Options load_optio
                          const Place& place)
     : options(std::move(load_options)),
       kernels(kernels_for(options.isa)),
-      checkpoint(folder),
+      opened(open_checkpoint(folder)),
       plan(plan_memory(checkpoint, options,
                        options.ranks != nullptr ? options.ranks->place() : place)),
       weights_(checkpoint, options.precision, plan.scheduler_config.max_depth > 0, arena_,

@@ -38,7 +38,8 @@ class LoadedModel {
 
   const Options options;
   const Kernels& kernels;
-  const Checkpoint checkpoint;
+  const std::unique_ptr<const Checkpoint> opened;
+  const Checkpoint& checkpoint = *opened;
   MemoryPlan plan;
   std::optional<TraceFile> trace;
 

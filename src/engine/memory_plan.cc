@@ -120,8 +120,8 @@ SchedulerConfig fit_caches(const CacheLayout& layout, const SchedulerConfig& lea
 }
 
 uint64_t program_bytes(const Checkpoint& checkpoint, const Options& options, int threads) {
-  return 24 * kMiB + checkpoint.tensors().size() * 2 * kKiB +
-         checkpoint.config().vocab_size * kKiB + threads * Packer::kBytesPerThread +
+  return 24 * kMiB + checkpoint.tensor_count() * 2 * kKiB + checkpoint.config().vocab_size * kKiB +
+         threads * Packer::kBytesPerThread +
          (options.cache_dir.empty() ? 0 : DiskCache::kQueueBytes);
 }
 

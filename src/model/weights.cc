@@ -123,17 +123,17 @@ Expert Weights::shared_expert(const std::string& prefix) {
 }
 
 const float* Weights::floats(const std::string& name) {
-  const Tensor& tensor = checkpoint_.tensor(name);
-  auto* values = arena_.take<float>(tensor.bytes / (tensor.type == DType::kBf16 ? 2 : 4));
-  packer_.add_floats(tensor, values);
+  const StoredFloats stored = checkpoint_.floats(name);
+  auto* values = arena_.take<float>(stored.count);
+  packer_.add_floats(stored, values);
   return values;
 }
 
 Embedding Weights::table(const std::string& name) {
-  const Tensor& tensor = checkpoint_.tensor(name);
-  const Embedding made = {arena_.take<std::byte>(tensor.bytes), static_cast<int>(tensor.shape[1]),
-                          tensor.type == DType::kBf16};
-  packer_.add_copy(tensor, made.data);
+  const StoredMatrix stored = checkpoint_.table(name);
+  const Embedding made = {arena_.take<std::byte>(stored.whole().bytes), stored.cols,
+                          stored.format == WeightFormat::kBf16};
+  packer_.add_copy(stored, made.data);
   return made;
 }
 

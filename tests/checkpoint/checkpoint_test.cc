@@ -7,18 +7,44 @@ namespace {
 
 TEST(Checkpoint, GivesMatricesInValuesWhateverTheirType) {
   const TinyFolder tiny;
-  const Checkpoint checkpoint(tiny.path());
-  const StoredMatrix fp4 = checkpoint.matrix("layers.0.ffn.experts.15.w2");
-  EXPECT_EQ(fp4.weight->shape, (std::vector<int64_t>{128, 64}));
+  const std::unique_ptr<const Checkpoint> checkpoint = open_checkpoint(tiny.path());
+  const StoredMatrix fp4 = checkpoint->expert("layers.0.", 15).down;
+  EXPECT_EQ(fp4.format, WeightFormat::kFp4);
+  EXPECT_EQ(fp4.values.row_bytes, 64);
   EXPECT_EQ(fp4.cols, 128);
-  EXPECT_EQ(fp4.scale->name, "layers.0.ffn.experts.15.w2.scale");
-  const StoredMatrix fp8 = checkpoint.matrix("layers.0.attn.wq_b");
+  EXPECT_EQ(fp4.scales.value().values.name, "layers.0.ffn.experts.15.w2.scale");
+  const StoredMatrix fp8 = checkpoint->matrix("layers.0.attn.wq_b");
+  EXPECT_EQ(fp8.format, WeightFormat::kFp8);
   EXPECT_EQ(fp8.rows, 2048);
-  EXPECT_EQ(fp8.scale->shape, (std::vector<int64_t>{16, 1}));
-  const StoredMatrix f32 = checkpoint.matrix("layers.0.hc_attn_fn");
+  EXPECT_EQ(fp8.scales.value().tile.rows, 128);
+  EXPECT_EQ(fp8.scales.value().values.row_bytes, 1);
+  const StoredMatrix f32 = checkpoint->matrix("layers.0.hc_attn_fn");
   EXPECT_EQ(f32.cols, 512);
-  EXPECT_EQ(f32.scale, nullptr);
-  EXPECT_CONTAINS(error_of([&] { checkpoint.matrix("norm"); }), "norm.weight is not a matrix");
+  EXPECT_FALSE(f32.scales);
+  EXPECT_EQ(checkpoint->table("embed.weight").whole().bytes, 512 * 128 * 2);
+  EXPECT_EQ(checkpoint->floats("layers.1.attn.compressor.ape").count, 4 * 512);
+  EXPECT_EQ(checkpoint->floats("norm.weight").count, 128);
+  EXPECT_EQ(checkpoint->expert_count("mtp.0."), 16);
+  EXPECT_CONTAINS(error_of([&] { checkpoint->matrix("norm"); }), "norm.weight is not a matrix");
+  EXPECT_CONTAINS(error_of([&] { checkpoint->matrix("layers.0.ffn.gate.tid2eid"); }),
+                  "has type I64, which holds no weights");
+}
+
+TEST(Checkpoint, GivesItsTextsEvenWithoutWeights) {
+  const TinyFolder tiny;
+  write_file(tiny.path() / "tokenizer.json", "{}");
+  write_file(tiny.path() / "prompt_strings.json", "strings");
+  const std::unique_ptr<const Checkpoint> checkpoint = open_checkpoint(tiny.path());
+  fs::remove(tiny.shard_of_layer_0());
+  for (const ModelTexts& texts : {checkpoint->read_texts(), read_model_texts(tiny.path())}) {
+    EXPECT_EQ(texts.tokenizer.contents, "{}");
+    EXPECT_EQ(texts.others("prompt_strings.json").contents, "strings");
+    EXPECT_FALSE(texts.others("encoding/encoding_dsv4.py").found);
+  }
+  EXPECT_TRUE(checkpoint->has_tokenizer());
+  fs::remove(tiny.path() / "tokenizer.json");
+  EXPECT_FALSE(checkpoint->has_tokenizer());
+  EXPECT_CONTAINS(error_of([&] { checkpoint->read_texts(); }), "tokenizer.json is missing");
 }
 
 TEST(Checkpoint, NamesWhatStandsInAShardsPlace) {
@@ -46,7 +72,7 @@ TEST(Checkpoint, NamesWhatStandsInAShardsPlace) {
 
 TEST(Checkpoint, AShardThatShrinksLaterIsAnError) {
   const TinyFolder tiny;
-  const Checkpoint checkpoint(tiny.path());
+  const SafetensorsCheckpoint checkpoint(tiny.path());
   fs::resize_file(tiny.shard_of_layer_0(), 100);
   EXPECT_CONTAINS(error_of([&] { checkpoint.read_hash_routes(0); }),
                   tiny.shard_of_layer_0().string());
@@ -149,9 +175,9 @@ TEST(Checkpoint, EachTensorMayHaveItsOwnType) {
   tiny.set_tensor("head.scale", DType::kE8m0, {512, 4});
   tiny.set_tensor("hc_head_fn", DType::kE4m3, {4, 512});
   tiny.set_tensor("hc_head_fn.scale", DType::kF32, {1, 4});
-  const Checkpoint checkpoint(tiny.path());
+  const SafetensorsCheckpoint checkpoint(tiny.path());
   EXPECT_EQ(checkpoint.matrix("head").cols, 128);
-  EXPECT_EQ(checkpoint.matrix("hc_head_fn").scale->type, DType::kF32);
+  EXPECT_EQ(checkpoint.matrix("hc_head_fn").scales.value().format, ScaleFormat::kF32);
   // All zeros, so every row repeats an expert.
   EXPECT_EQ(checkpoint.read_hash_routes(0), std::vector<int32_t>(512 * 4));
 }
@@ -160,7 +186,7 @@ TEST(Checkpoint, IgnoresAVisionTower) {
   const TinyFolder tiny;
   tiny.set_tensor("vision.blocks.0.weight", DType::kBf16, {8, 8});
   tiny.set_tensor("layers.1.ffn.gate.bias_vl", DType::kF32, {16});
-  EXPECT_FALSE(Checkpoint(tiny.path()).tensors().contains("vision.blocks.0.weight"));
+  EXPECT_FALSE(SafetensorsCheckpoint(tiny.path()).tensors().contains("vision.blocks.0.weight"));
 }
 
 TEST(Checkpoint, TheDrafterIsWholeOrAbsent) {
@@ -168,7 +194,7 @@ TEST(Checkpoint, TheDrafterIsWholeOrAbsent) {
   tiny.remove_tensors("mtp.2.");
   EXPECT_CONTAINS(tiny.error(), "no shard holds tensor mtp.1.");
   tiny.remove_tensors("mtp.");
-  const Checkpoint checkpoint(tiny.path());
+  const SafetensorsCheckpoint checkpoint(tiny.path());
   EXPECT_EQ(checkpoint.config().drafter, DrafterKind::kNone);
   EXPECT_EQ(checkpoint.config().drafter_blocks, 0);
 }
@@ -176,18 +202,18 @@ TEST(Checkpoint, TheDrafterIsWholeOrAbsent) {
 TEST(Checkpoint, CountsDsparkStagesThatTheConfigDoesNotList) {
   const TinyFolder tiny(tiny_with_dspark(2));
   tiny.patch_config(R"({"compress_ratios": [0, 4, 128, 4]})");
-  EXPECT_EQ(Checkpoint(tiny.path()).config(), tiny_with_dspark(2));
+  EXPECT_EQ(SafetensorsCheckpoint(tiny.path()).config(), tiny_with_dspark(2));
 }
 
 TEST(Checkpoint, NamesAnExpertIdOutOfRange) {
   const TinyFolder tiny;
-  const Checkpoint checkpoint(tiny.path());
+  const SafetensorsCheckpoint checkpoint(tiny.path());
   const uint64_t at = checkpoint.tensor("layers.0.ffn.gate.tid2eid").offset + (37 * 4 + 3) * 8;
   std::string shard = read_file(tiny.shard_of_layer_0());
   for (const int64_t id : {int64_t{16}, int64_t{-1}, int64_t{1} << 32}) {
     shard.replace(at, 8, reinterpret_cast<const char*>(&id), 8);
     write_file(tiny.shard_of_layer_0(), shard);
-    EXPECT_CONTAINS(error_of([&] { Checkpoint(tiny.path()).read_hash_routes(0); }),
+    EXPECT_CONTAINS(error_of([&] { SafetensorsCheckpoint(tiny.path()).read_hash_routes(0); }),
                     "layers.0.ffn.gate.tid2eid sends token 37 to expert " + std::to_string(id));
   }
 }

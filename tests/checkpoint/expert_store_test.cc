@@ -33,7 +33,7 @@ struct LoadedExperts {
     return bytes;
   }
 
-  Checkpoint checkpoint;
+  SafetensorsCheckpoint checkpoint;
   Arena arena;
   ThreadPool pool{3};
   ExpertStore store;

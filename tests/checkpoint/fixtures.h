@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/safetensors/safetensors_checkpoint.h"
 #include "checkpoint/safetensors/shards.h"
 #include "diagnostics/synth/synth.h"
 #include "support/files.h"
@@ -42,7 +42,7 @@ class TinyFolder {
   fs::path shard_of_layer_0() const { return path() / "model-00002-of-00007.safetensors"; }
 
   std::string error() const {
-    return error_of([&] { const Checkpoint checkpoint(path()); });
+    return error_of([&] { const SafetensorsCheckpoint checkpoint(path()); });
   }
 
   void edit_json(std::string_view file, const std::function<void(Json&)>& edit) const {

@@ -18,12 +18,12 @@ Identified identify(const fs::path& folder, const fs::path& memo_folder = {}, in
   ThreadPool pool(threads);
   Identified result;
   uint64_t promised = 0;
-  result.identity = to_hex(
-      weights_identity(Checkpoint(folder), memo_folder, pool, [&](uint64_t done, uint64_t total) {
-        EXPECT_GT(done, result.bytes_read);
-        result.bytes_read = done;
-        promised = total;
-      }));
+  result.identity = to_hex(weights_identity(SafetensorsCheckpoint(folder), memo_folder, pool,
+                                            [&](uint64_t done, uint64_t total) {
+                                              EXPECT_GT(done, result.bytes_read);
+                                              result.bytes_read = done;
+                                              promised = total;
+                                            }));
   EXPECT_EQ(result.bytes_read, promised);
   return result;
 }
@@ -104,7 +104,7 @@ TEST(Identity, TheMemoSparesReadingAndSeesAnEditInPlace) {
 
 TEST(Identity, IsThatOfTheFilesThatAreOpenThoughOthersTakeTheirNames) {
   const TinyFolder model;
-  const Checkpoint checkpoint(model.path());
+  const SafetensorsCheckpoint checkpoint(model.path());
   ThreadPool pool(1);
   const Digest original = weights_identity(checkpoint, {}, pool, {});
   const fs::path other = model.path() / "other";

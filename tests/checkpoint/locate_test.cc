@@ -106,7 +106,7 @@ TEST_F(Locate, ASnapshotOfLinksOpens) {
     fs::copy_file(entry, snapshot / target);
     fs::create_symlink(target, snapshot / entry.path().filename());
   }
-  EXPECT_EQ(Checkpoint(locate_model("owner/model")).config(), synth_preset("tiny"));
+  EXPECT_EQ(SafetensorsCheckpoint(locate_model("owner/model")).config(), synth_preset("tiny"));
 }
 
 TEST_F(Locate, SaysHowToGetWhatIsNotThere) {

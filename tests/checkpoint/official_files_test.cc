@@ -35,7 +35,7 @@ TEST(OfficialFiles, AllOfFlashIsCheckedFromItsHeaders) {
   write_file(temp.path() / kIndexFile, index.dump(2));
   fs::copy_file(shared_path("data/configs/V4-Flash-0731.json"), temp.path() / "config.json");
 
-  const Checkpoint checkpoint(temp.path());
+  const SafetensorsCheckpoint checkpoint(temp.path());
   EXPECT_EQ(checkpoint.tensors().size(), 72317U);
   uint64_t bytes = 0;
   for (const auto& entry : checkpoint.tensors()) bytes += entry.second.bytes;
@@ -66,7 +66,7 @@ TEST(OfficialFiles, TheFlashPresetHasThePublishedNumberOfTensors) {
 
 TEST(OfficialFiles, SynthPlacesTensorsAsTheOraclesDo) {
   SKIP_WITHOUT_SHARED();
-  const auto placement = [](const Checkpoint& checkpoint) {
+  const auto placement = [](const SafetensorsCheckpoint& checkpoint) {
     std::map<std::pair<std::string, uint64_t>, std::string> by_place;
     for (const auto& [name, tensor] : checkpoint.tensors()) {
       const std::string file = tensor.file->path().filename();
@@ -78,9 +78,9 @@ TEST(OfficialFiles, SynthPlacesTensorsAsTheOraclesDo) {
     return in_order;
   };
   for (const char* name : {"oracle/tiny-flash", "oracle/tiny-dspark"}) {
-    const Checkpoint oracle(shared_path(name));
+    const SafetensorsCheckpoint oracle(shared_path(name));
     const TinyFolder copy(oracle.config());
-    EXPECT_EQ(placement(Checkpoint(copy.path())), placement(oracle));
+    EXPECT_EQ(placement(SafetensorsCheckpoint(copy.path())), placement(oracle));
   }
 }
 

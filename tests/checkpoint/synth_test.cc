@@ -25,20 +25,21 @@ double e4m3_size(uint8_t code) {
 }
 
 // The size of an output of an FP8 or FP4 matrix, for inputs of size 1.
-double gain_of(const StoredMatrix& matrix) {
+double gain_of(const SafetensorsCheckpoint& checkpoint, const Tensor& weight) {
+  const StoredMatrix matrix = checkpoint.matrix(weight.name);
+  const Tensor& scale = checkpoint.tensor(matrix.scales.value().values.name);
   constexpr double kFp4[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
-  const std::string codes = bytes_of(*matrix.weight);
+  const std::string codes = bytes_of(weight);
   std::vector<float> scales;
-  if (matrix.scale->type == DType::kF32) {
-    scales = matrix.scale->read_floats();
+  if (scale.type == DType::kF32) {
+    scales = scale.read_floats();
   } else {
-    for (const uint8_t byte : bytes_of(*matrix.scale))
-      scales.push_back(std::ldexp(1.0F, byte - 127));
+    for (const uint8_t byte : bytes_of(scale)) scales.push_back(std::ldexp(1.0F, byte - 127));
   }
   double sum = 0;
   for (int i = 0; i < matrix.rows * matrix.cols; ++i) {
-    const int tile = i / matrix.cols / 128 * matrix.scale->shape[1] + i % matrix.cols / 128;
-    const double value = matrix.weight->type == DType::kI8
+    const int tile = i / matrix.cols / 128 * scale.shape[1] + i % matrix.cols / 128;
+    const double value = weight.type == DType::kI8
                              ? kFp4[(codes[i / 2] >> (i % 2 * 4)) & 7] * scales[i / 32]
                              : e4m3_size(codes[i]) * scales[tile];
     sum += value * value;
@@ -66,15 +67,15 @@ TEST(Synth, WritesAnyValidConfig) {
        {synth_preset("tiny"), tiny_with_dspark(1), tiny_with_dspark(3), ragged}) {
     for (const bool fp8 : {false, true}) {
       const TinyFolder folder(config, {.fp8_experts = fp8});
-      const Checkpoint checkpoint(folder.path());
+      const SafetensorsCheckpoint checkpoint(folder.path());
       EXPECT_EQ(checkpoint.config(), config);
       const StoredMatrix expert = checkpoint.matrix("layers.3.ffn.experts.4.w2");
-      EXPECT_EQ(expert.weight->type, fp8 ? DType::kE4m3 : DType::kI8);
-      EXPECT_EQ(expert.scale->type, fp8 ? DType::kF32 : DType::kE8m0);
+      EXPECT_EQ(expert.format, fp8 ? WeightFormat::kFp8 : WeightFormat::kFp4);
+      EXPECT_EQ(expert.scales.value().format, fp8 ? ScaleFormat::kF32 : ScaleFormat::kE8m0);
     }
   }
   const TinyFolder folder(ragged);
-  EXPECT_EQ(Checkpoint(folder.path()).matrix("layers.0.attn.wq_b").scale->shape,
+  EXPECT_EQ(SafetensorsCheckpoint(folder.path()).tensor("layers.0.attn.wq_b.scale").shape,
             (std::vector<int64_t>{5, 1}));
 }
 
@@ -97,12 +98,12 @@ TEST(Synth, BytesDependOnTheSeedAndNotOnThreads) {
 TEST(Synth, QuantisedMatricesAreFiniteAndHaveTheirGain) {
   for (const bool fp8 : {false, true}) {
     const TinyFolder tiny(synth_preset("tiny"), {.fp8_experts = fp8});
-    const Checkpoint checkpoint(tiny.path());
+    const SafetensorsCheckpoint checkpoint(tiny.path());
     double squares = 0;
     int count = 0;
     for (const auto& [name, tensor] : checkpoint.tensors()) {
       if (tensor.type != DType::kE4m3 && tensor.type != DType::kI8) continue;
-      const double gain = gain_of(checkpoint.matrix(name));
+      const double gain = gain_of(checkpoint, tensor);
       EXPECT_TRUE(gain > 0.03 && gain < 8) << name << " " << gain;
       if (!name.ends_with("w1.weight")) continue;
       squares += gain * gain;
@@ -115,13 +116,13 @@ TEST(Synth, QuantisedMatricesAreFiniteAndHaveTheirGain) {
 TEST(Synth, Fp4ScalesSpanTwoOctaves) {
   const TinyFolder tiny;
   const std::string scales =
-      bytes_of(Checkpoint(tiny.path()).tensor("layers.0.ffn.experts.0.w1.scale"));
+      bytes_of(SafetensorsCheckpoint(tiny.path()).tensor("layers.0.ffn.experts.0.w1.scale"));
   EXPECT_EQ(std::ranges::max(scales) - std::ranges::min(scales), 2);
 }
 
 TEST(Synth, HashRoutesAreDistinctAndEven) {
   const TinyFolder tiny;
-  const std::vector<int32_t> routes = Checkpoint(tiny.path()).read_hash_routes(0);
+  const std::vector<int32_t> routes = SafetensorsCheckpoint(tiny.path()).read_hash_routes(0);
   for (auto row = routes.begin(); row != routes.end(); row += 4) {
     EXPECT_EQ(std::set<int32_t>(row, row + 4).size(), 4U);
   }

@@ -6,6 +6,7 @@
 #include <future>
 #include <thread>
 
+#include "checkpoint/safetensors/safetensors_checkpoint.h"
 #include "engine/harness.h"
 
 namespace lockstep::testing {
@@ -52,7 +53,7 @@ class Api : public ::testing::Test {
   }
 
   std::filesystem::path shard_of(const std::string& tensor) const {
-    return Checkpoint(files_.folder()).tensor(tensor).file->path();
+    return SafetensorsCheckpoint(files_.folder()).tensor(tensor).file->path();
   }
 
   const Synthetic files_;
@@ -371,7 +372,7 @@ TEST_F(Api, RequestsCanBeSubmittedAndRefusedBeforeLoading) {
 }
 
 TEST_F(Api, LogitsThatOverflowGiveAnErrorAndNoText) {
-  const Tensor norm = Checkpoint(files_.folder()).tensor("norm.weight");
+  const Tensor norm = SafetensorsCheckpoint(files_.folder()).tensor("norm.weight");
   std::string contents = read_file(norm.file->path());
   write_file(norm.file->path(), contents.replace(norm.offset, norm.bytes, norm.bytes, '\x7f'));
   const Output got = answer(start(), request(5, 5));

@@ -10,9 +10,9 @@ namespace {
 
 using Doubles = std::vector<double>;
 
-std::vector<uint8_t> stored_bytes(const Tensor& tensor) {
-  std::vector<uint8_t> bytes(tensor.bytes);
-  tensor.read(0, std::as_writable_bytes(std::span(bytes)));
+std::vector<uint8_t> stored_bytes(const FileRange& range) {
+  std::vector<uint8_t> bytes(range.bytes);
+  range.file->read(range.offset, std::as_writable_bytes(std::span(bytes)));
   return bytes;
 }
 
@@ -25,9 +25,10 @@ double small_float(int code, int bits, int mantissa_bits, int bias) {
 }
 
 Doubles times(const StoredMatrix& matrix, const Doubles& x) {
-  const std::vector<uint8_t> codes = stored_bytes(*matrix.weight);
-  const std::vector<uint8_t> scales = stored_bytes(*matrix.scale);
-  const bool fp4 = matrix.weight->type == DType::kI8;
+  const std::vector<uint8_t> codes = stored_bytes(matrix.whole());
+  const bool fp4 = matrix.format == WeightFormat::kFp4;
+  const std::vector<uint8_t> scales =
+      stored_bytes(matrix.scales.value().values.range(0, ceil_div(matrix.rows, fp4 ? 1 : 128)));
   Doubles y(matrix.rows);
   for (int i = 0; i < matrix.rows * matrix.cols; ++i) {
     const int row = i / matrix.cols;

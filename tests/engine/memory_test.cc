@@ -4,6 +4,7 @@
 
 #include "base/sizes.h"
 #include "cache/counted_new.h"
+#include "checkpoint/safetensors/safetensors_checkpoint.h"
 #include "engine/harness.h"
 
 namespace lockstep::testing {
@@ -26,7 +27,7 @@ void expect_sound_plan(const MemoryPlan& plan, const Options& options) {
 
 TEST(MemoryPlan, NeverExceedsItsBudgets) {
   const Synthetic files(synth_preset("tiny"));
-  const Checkpoint checkpoint(files.folder());
+  const SafetensorsCheckpoint checkpoint(files.folder());
   std::mt19937 random(1);
   const auto pick = [&]<typename T>(std::initializer_list<T> values) {
     return values.begin()[random() % values.size()];
@@ -60,7 +61,7 @@ TEST(MemoryPlan, NeverExceedsItsBudgets) {
 
 TEST(MemoryPlan, TheBudgetThatARefusalNamesIsEnough) {
   const Synthetic files;
-  const Checkpoint checkpoint(files.folder());
+  const SafetensorsCheckpoint checkpoint(files.folder());
   for (int rows = 1; rows < 600; rows += 41) {
     Options options = {.threads = 1, .max_num_batched_tokens = rows, .memory = kMiB};
     const std::string message = error_of([&] { plan_memory(checkpoint, options); });
@@ -73,7 +74,7 @@ TEST(MemoryPlan, TheBudgetThatARefusalNamesIsEnough) {
 TEST(MemoryPlan, ScratchDoesNotGrowWithRowsTimesContext) {
   constexpr int kContext = 600000;
   const Synthetic files;
-  const Checkpoint checkpoint(files.folder());
+  const SafetensorsCheckpoint checkpoint(files.folder());
   const auto scratch = [&](int rows, int context) {
     const Options options = {.threads = 1,
                              .max_model_len = context,

@@ -91,7 +91,7 @@ std::filesystem::path scratch_file(const std::filesystem::path& name, std::strin
 }
 
 const Tokenizer& demo_tokenizer() {
-  static const Tokenizer tokenizer(LOCKSTEP_DEMO_MODEL "/tokenizer.json");
+  static const Tokenizer tokenizer(read_text_file(LOCKSTEP_DEMO_MODEL "/tokenizer.json"));
   return tokenizer;
 }
 

@@ -31,7 +31,7 @@ void check_constants(std::string_view source) {
 // The texts reach the prompt unchanged, and in their order.
 void check_texts(const std::filesystem::path& folder) {
   using enum PromptTexts::Name;
-  const PromptTexts texts(folder);
+  const PromptTexts texts(texts_in(folder));
   if (refused([&] { texts.get(kHighEffort); })) return;
   REQUIRE(is_utf8(texts.get(kHighEffort)));
   const Conversation conversation = {.messages = {{Role::kUser, "Hi"}},
@@ -43,7 +43,7 @@ void check_texts(const std::filesystem::path& folder) {
       "<｜begin▁of▁sentence｜>" + texts.get(kMaxEffort) + "\n\n" + texts.get(kToolsHead) +
       R"({"name": "f", "description": "", "parameters": {}})" + texts.get(kToolsTail) + "\n\n" +
       texts.get(kSchemaHead) + "{}" + texts.get(kSchemaTail) + "<｜User｜>Hi<｜Assistant｜><think>";
-  const PromptFormat format(demo_tokenizer(), folder);
+  const PromptFormat format(demo_tokenizer(), texts_in(folder));
   REQUIRE(demo_tokenizer().decode(format.render(conversation)) == expected);
 }
 

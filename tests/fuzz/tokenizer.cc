@@ -73,7 +73,7 @@ void run_tokenizer(std::string_view input) {
     tokenizer = demo_tokenizer();
   } else {
     const std::filesystem::path path = scratch_file("tokenizer.json", with_byte_entries(file));
-    if (refused([&] { tokenizer.emplace(path); })) return;
+    if (refused([&] { tokenizer.emplace(read_text_file(path)); })) return;
   }
   // A pattern from the input may backtrack beyond the matcher's limits.
   check_encoding(*tokenizer, text, !file.empty());

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "checkpoint/safetensors/safetensors_checkpoint.h"
 #include "model/layers.h"
 #include "parallel/cluster.h"
 #include "parallel/plain_attention.h"
@@ -163,7 +164,7 @@ class ComposedOutputPath : public ::testing::TestWithParam<int> {
   }
 
   const Synthetic files_{one_layer()};
-  const Checkpoint checkpoint_{files_.folder()};
+  const SafetensorsCheckpoint checkpoint_{files_.folder()};
   const size_t width_ = checkpoint_.config().hidden_size;
   std::vector<float> inputs_ = std::vector<float>(width_ * kSequences * kLongest);
 };

@@ -7,7 +7,7 @@
 #include <numbers>
 #include <numeric>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/safetensors/safetensors_checkpoint.h"
 #include "kernels/plain_floats.h"
 
 namespace lockstep::testing {
@@ -16,7 +16,7 @@ class PlainAttention {
  public:
   using Vector = std::vector<double>;
 
-  PlainAttention(const Checkpoint& checkpoint, int layer)
+  PlainAttention(const SafetensorsCheckpoint& checkpoint, int layer)
       : checkpoint_(checkpoint),
         config_(checkpoint.config()),
         prefix_("layers." + std::to_string(layer) + ".attn."),
@@ -189,7 +189,7 @@ class PlainAttention {
     return entries;
   }
 
-  const Checkpoint& checkpoint_;
+  const SafetensorsCheckpoint& checkpoint_;
   const Config& config_;
   std::string prefix_;
   int ratio_;

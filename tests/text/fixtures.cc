@@ -53,9 +53,7 @@ std::string toy_tokenizer_json() {
 }
 
 Tokenizer tokenizer_from(std::string_view json) {
-  const TempDir folder;
-  write_file(folder.path() / "tokenizer.json", json);
-  return Tokenizer(folder.path() / "tokenizer.json");
+  return Tokenizer({"tokenizer.json", std::string(json)});
 }
 
 Tokenizer official_tokenizer() {
@@ -95,7 +93,8 @@ std::string ToyModel::show(const Tokens& tokens) const {
 
 Prompt ToyModel::prompt_for(std::string_view request) const {
   const JsonDocument document(request, "the request");
-  return PromptFormat(tokenizer, folder()).render_prompt(read_chat_request(document.root()));
+  return PromptFormat(tokenizer, texts_in(folder()))
+      .render_prompt(read_chat_request(document.root()));
 }
 
 }  // namespace lockstep::testing

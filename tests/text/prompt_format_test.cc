@@ -8,7 +8,7 @@ namespace {
 class PromptFormatTest : public ::testing::Test {
  protected:
   Prompt prompt() const {
-    return PromptFormat(model.tokenizer, model.folder()).render_prompt(chat);
+    return PromptFormat(model.tokenizer, texts_in(model.folder())).render_prompt(chat);
   }
   std::string shown() const { return model.show(prompt().tokens); }
 
@@ -151,7 +151,7 @@ TEST_F(PromptFormatTest, AnotherDialectOrAMissingTokenIsRefusedByName) {
   chat.messages = {{Role::kUser, "q"}};
   const auto error_with = [&](std::string_view from, std::string_view to) {
     const PromptFormat format(tokenizer_from(replaced(toy_tokenizer_json(), from, to)),
-                              model.folder());
+                              texts_in(model.folder()));
     return error_of([&] { format.render(chat); });
   };
   EXPECT_CONTAINS(error_with("<｜title｜>", "<｜System｜>"), "V4.1 is not supported");

@@ -56,7 +56,7 @@ TEST(PythonConstants, AFileCutAnywhereGivesNoWrongTemplate) {
 TEST(PromptTexts, ComeFromTheEncoderWithBomAndCrlf) {
   const TempDir folder;
   write_encoder(folder, "\xEF\xBB\xBF" + replaced(kEncoderSource, "\n", "\r\n"));
-  const PromptTexts texts(folder.path());
+  const PromptTexts texts(texts_in(folder.path()));
   EXPECT_EQ(texts.get(PromptTexts::kToolsHead), "Call \"<｜DSML｜x>\" {after} </think>\n");
   EXPECT_EQ(texts.get(PromptTexts::kToolsTail), "\nDone.");
   EXPECT_EQ(texts.get(PromptTexts::kSchemaHead), "Schema:\n");
@@ -65,7 +65,7 @@ TEST(PromptTexts, ComeFromTheEncoderWithBomAndCrlf) {
 TEST(PromptTexts, EffortLevelsFollowTheCheckpoint) {
   const TempDir folder;
   const auto levels = [&] {
-    const PromptTexts texts(folder.path());
+    const PromptTexts texts(texts_in(folder.path()));
     return texts.get(PromptTexts::kHighEffort) + "|" + texts.get(PromptTexts::kMaxEffort);
   };
   write_encoder(folder, "REASONING_EFFORT_MAX = 'A'");
@@ -84,7 +84,7 @@ TEST(PromptTexts, EffortLevelsFollowTheCheckpoint) {
 
 TEST(PromptTexts, AMissingTextWarnsOnceWhenFirstNeeded) {
   const TempDir folder;
-  const PromptFormat format(tokenizer_from(toy_tokenizer_json()), folder.path());
+  const PromptFormat format(tokenizer_from(toy_tokenizer_json()), texts_in(folder.path()));
   Conversation chat{.messages = {{Role::kUser, "q"}}, .thinking = true};
   const auto log_of_render = [&] {
     ::testing::internal::CaptureStderr();

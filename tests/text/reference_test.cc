@@ -49,7 +49,7 @@ TEST(Reference, TokenizerVectors) {
 TEST(Reference, Prompts) {
   SKIP_WITHOUT_SHARED();
   const Tokenizer tokenizer = official_tokenizer();
-  const PromptFormat format(tokenizer, shared_path("data/encoding"));
+  const PromptFormat format(tokenizer, texts_in(shared_path("data/encoding")));
   const auto render = [&](const JsonField& messages, bool thinking, const std::string& fields) {
     const JsonDocument request(
         fmt::format(R"({{"messages": {}, "thinking": {{"type": "{}"}}, {}}})",

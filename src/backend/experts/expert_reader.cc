@@ -77,11 +77,10 @@ std::exception_ptr ExpertReader::finish(int slot) {
 }
 
 void ExpertReader::read_and_pack(const Job& job, std::byte* buffer) {
-  const auto read = [&](const TensorRange& range) -> const std::byte* {
-    if (range.tensor == nullptr) return nullptr;
+  const auto read = [&](const FileRange& range) -> const std::byte* {
+    if (range.file == nullptr) return nullptr;
     std::byte* room = std::exchange(buffer, buffer + DirectFile::room_for(range.bytes));
-    const DirectFile& file = files_.at(range.tensor->file.get());
-    const std::byte* data = file.read(range.tensor->offset + range.from, range.bytes, room);
+    const std::byte* data = files_.at(range.file).read(range.offset, range.bytes, room);
     bytes_read_ += range.bytes;
     return data;
   };

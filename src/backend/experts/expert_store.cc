@@ -22,16 +22,14 @@ std::array<Matrix*, 3> matrices_of(Expert& expert) {
 
 ExpertStore::ExpertStore(const Checkpoint& checkpoint, std::span<const std::string> layers,
                          Precision precision, const Trim& trim) {
-  constexpr std::array kNames = {"w1", "w3", "w2"};
   for (const std::string& layer : layers) {
     for (int expert = 0; expert < checkpoint.config().experts; ++expert) {
       Entry& entry = entries_.emplace_back();
       const auto matrices = matrices_of(entry.packed);
-      for (size_t i = 0; i < kNames.size(); ++i) {
-        entry.stored[i] =
-            checkpoint.matrix(fmt::format("{}ffn.experts.{}.{}", layer, expert, kNames[i]));
+      const StoredExpert stored = checkpoint.expert(layer, expert);
+      entry.stored = {stored.gate, stored.up, stored.down};
+      for (size_t i = 0; i < matrices.size(); ++i)
         *matrices[i] = packed_shape(entry.stored[i], precision);
-      }
       if (trim) trim(entry.packed);
       uint64_t bytes = 0;
       for (size_t i = 0; i < matrices.size(); ++i) {
@@ -64,8 +62,8 @@ void ExpertStore::allocate(int slots, Arena& arena, Packer& packer) {
   std::vector<const File*> files;
   for (const Entry& entry : entries_) {
     for (const StoredMatrix& stored : entry.stored) {
-      files.push_back(stored.weight->file.get());
-      if (stored.scale != nullptr) files.push_back(stored.scale->file.get());
+      files.push_back(stored.values.file);
+      if (stored.scales) files.push_back(stored.scales->values.file);
     }
   }
   reader_ = std::make_unique<ExpertReader>(files, slots_, staging_bytes_);

@@ -160,6 +160,10 @@ std::vector<TensorSpec> shard_layout(const Config& config, int shard) {
 
 bool has_scale(DType type) { return type == DType::kE4m3 || type == DType::kI8; }
 
+ScaleTile scale_tile(DType type) {
+  return type == DType::kI8 ? ScaleTile{1, 32} : ScaleTile{128, 128};
+}
+
 std::string scale_name(std::string_view weight_name) {
   constexpr std::string_view kSuffix = ".weight";
   if (weight_name.ends_with(kSuffix)) weight_name.remove_suffix(kSuffix.size());
@@ -172,8 +176,8 @@ std::vector<int64_t> stored_shape(std::vector<int64_t> shape, DType type) {
 }
 
 std::vector<int64_t> scale_shape(const std::vector<int64_t>& shape, DType type) {
-  if (type == DType::kI8) return {shape[0], shape[1] / kFp4Block};
-  return {ceil_div(shape[0], kFp8Tile), ceil_div(shape[1], kFp8Tile)};
+  const ScaleTile tile = scale_tile(type);
+  return {ceil_div(shape[0], tile.rows), ceil_div(shape[1], tile.cols)};
 }
 
 }  // namespace lockstep

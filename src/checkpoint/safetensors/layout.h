@@ -7,11 +7,9 @@
 
 #include "checkpoint/config.h"
 #include "checkpoint/safetensors/safetensors.h"
+#include "checkpoint/stored.h"
 
 namespace lockstep {
-
-inline constexpr int kFp8Tile = 128;  // rows and columns that share an FP8 scale
-inline constexpr int kFp4Block = 32;  // columns of a row that share an FP4 scale
 
 // Which types a tensor may have.
 enum class TensorKind {
@@ -36,6 +34,7 @@ std::vector<TensorSpec> shard_layout(const Config& config, int shard);
 
 // How a tensor of `shape` values is stored as `type`. Only FP8 and FP4 have a scale.
 bool has_scale(DType type);
+ScaleTile scale_tile(DType type);
 std::string scale_name(std::string_view weight_name);
 std::vector<int64_t> stored_shape(std::vector<int64_t> shape, DType type);
 std::vector<int64_t> scale_shape(const std::vector<int64_t>& shape, DType type);

@@ -18,7 +18,7 @@ constexpr double kProbeSeconds = 0.15;
 constexpr uint64_t kBytesInFlight = 16 << 20;
 
 struct ProbedTensors {
-  std::vector<const Tensor*> list;
+  std::vector<FileRange> list;
   std::map<const File*, DirectFile> files;
 };
 
@@ -37,10 +37,10 @@ double bandwidth_with(int readers, const ProbedTensors& tensors) {
     uint64_t total = 0;
     for (size_t done = 0; done < tensors.list.size() && stopwatch.seconds() < kProbeSeconds;
          done += readers) {
-      const Tensor& tensor = *tensors.list[random() % tensors.list.size()];
+      const FileRange& tensor = tensors.list[random() % tensors.list.size()];
       const uint64_t bytes = std::min(read_bytes, tensor.bytes);
       const uint64_t from = random() % (tensor.bytes / bytes) * bytes;
-      tensors.files.at(tensor.file.get()).read(tensor.offset + from, bytes, buffer);
+      tensors.files.at(tensor.file).read(tensor.offset + from, bytes, buffer);
       total += bytes;
     }
     return total;
@@ -57,10 +57,15 @@ double bandwidth_with(int readers, const ProbedTensors& tensors) {
 
 double measure_disk_bandwidth(const Checkpoint& checkpoint) {
   ProbedTensors tensors;
-  for (const auto& [name, tensor] : checkpoint.tensors()) {
-    if (name.find(".ffn.experts.") == std::string::npos || !name.ends_with(".weight")) continue;
-    tensors.list.push_back(&tensor);
-    tensors.files.try_emplace(tensor.file.get(), *tensor.file);
+  for (int layer = 0; layer < checkpoint.config().layers; ++layer) {
+    const std::string prefix = fmt::format("layers.{}.", layer);
+    for (int id = 0, count = checkpoint.expert_count(prefix); id < count; ++id) {
+      const auto [gate, up, down] = checkpoint.expert(prefix, id);
+      for (const FileRange& range : {gate.whole(), up.whole(), down.whole()}) {
+        tensors.list.push_back(range);
+        tensors.files.try_emplace(range.file, *range.file);
+      }
+    }
   }
   if (!tensors.files.begin()->second.bypasses_cache())
     log_warning("this file system has no direct reads, so the page cache may pass for the disk");

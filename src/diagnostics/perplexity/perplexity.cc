@@ -8,7 +8,6 @@
 #include "base/exact_math.h"
 #include "base/log.h"
 #include "base/sizes.h"
-#include "checkpoint/download.h"
 #include "diagnostics/perplexity/long_text.h"
 #include "engine/api/request_checks.h"
 #include "engine/engine_core.h"
@@ -133,7 +132,7 @@ void compare_precisions(const Checkpoint& checkpoint, const Options& options, Pr
   check_room_for_logits(text.size(), vocab_size);
 
   Spool<float> kept;
-  report.loss = score_text(checkpoint.folder(), options, text,
+  report.loss = score_text(checkpoint.path(), options, text,
                            [&](int64_t, const Prediction& first) { kept.append(first.logits()); });
   if (options.ranks != nullptr) {
     CommandBuffer().put(precision).send(*options.ranks, Command::kChangePrecision);
@@ -151,7 +150,7 @@ void compare_precisions(const Checkpoint& checkpoint, const Options& options, Pr
     result.largest_kl_divergence = std::max(result.largest_kl_divergence, divergence);
     result.top1_agreement += first.best() == second.best() ? 1 : 0;
   };
-  result.loss = score_text(checkpoint.folder(), reference, text, add);
+  result.loss = score_text(checkpoint.path(), reference, text, add);
   result.kl_divergence /= text.size();
   result.top1_agreement /= text.size();
 }
@@ -160,9 +159,10 @@ void compare_precisions(const Checkpoint& checkpoint, const Options& options, Pr
 
 PerplexityReport measure_perplexity(const std::filesystem::path& folder, const Options& options,
                                     const PerplexitySettings& settings) {
-  const Checkpoint checkpoint(folder);
+  const std::unique_ptr<const Checkpoint> opened = open_checkpoint(folder);
+  const Checkpoint& checkpoint = *opened;
   const int window = choose_window(checkpoint.config(), options, settings.window);
-  const LongText text(settings.text_file, Tokenizer(tokenizer_file(folder)),
+  const LongText text(settings.text_file, Tokenizer(checkpoint.read_texts().tokenizer),
                       checkpoint.config().bos_token, settings.max_tokens);
   const int64_t tokens = text.tokens.size();
   if (tokens == 0) fail("{} is empty. Give a file with some text.", settings.text_file.string());

@@ -241,7 +241,7 @@ void verify_model(LoadedModel& model, std::span<const int32_t> text, const Verif
   } else {
     Options options = model.options;
     options.ranks = nullptr;
-    LoadedModel alone(model.checkpoint.folder(), options);
+    LoadedModel alone(model.checkpoint.path(), options);
     verifier.run_plain(plain, alone);
   }
   model.load();

@@ -3,8 +3,6 @@
 #include <random>
 
 #include "base/error.h"
-#include "base/file.h"
-#include "checkpoint/download.h"
 #include "engine/api/overflow.h"
 #include "engine/api/reply_filter.h"
 #include "engine/api/request_checks.h"
@@ -16,11 +14,10 @@ namespace {
 
 constexpr size_t kExactExcess = 4096;
 
-Sampling read_default_sampling(const std::filesystem::path& folder) {
-  const std::filesystem::path path = folder / "generation_config.json";
+Sampling read_default_sampling(const TextFile& text) {
   Sampling sampling;
-  if (!is_listed(path)) return sampling;
-  const JsonDocument document(read_file(path), path.string());
+  if (!text.found) return sampling;
+  const JsonDocument document(text.contents, text.source);
   const JsonField file = document.root();
   const auto read = [&](const char* key, float& value, double least, double most) {
     if (file[key].present()) value = static_cast<float>(file[key].number(least, most));
@@ -35,17 +32,20 @@ Sampling read_default_sampling(const std::filesystem::path& folder) {
   return sampling;
 }
 
-ModelInfo describe(const LoadedModel& model, const Tokenizer& tokenizer) {
+ModelInfo describe(const LoadedModel& model, const ModelTexts& texts, const Tokenizer& tokenizer) {
   const Config& config = model.config();
-  const std::filesystem::path& folder = model.checkpoint.folder();
   if (tokenizer.size() > config.vocab_size) {
     fail(
         "{} defines {} tokens, but config.json's vocab_size is {}. Use the tokenizer that came "
         "with these weights.",
-        (folder / "tokenizer.json").string(), tokenizer.size(), config.vocab_size);
+        texts.tokenizer.source, tokenizer.size(), config.vocab_size);
   }
-  return {folder,           config.vocab_size, model.plan.scheduler_config.max_model_len,
-          config.bos_token, config.eos_token,  read_default_sampling(folder)};
+  return {model.checkpoint.path(),
+          config.vocab_size,
+          model.plan.scheduler_config.max_model_len,
+          config.bos_token,
+          config.eos_token,
+          read_default_sampling(texts.others("generation_config.json"))};
 }
 
 uint64_t fresh_seed() {
@@ -55,10 +55,12 @@ uint64_t fresh_seed() {
 
 }  // namespace
 
-FrontEnd::FrontEnd(const LoadedModel& model)
-    : tokenizer(tokenizer_file(model.checkpoint.folder())),
-      format(tokenizer, model.checkpoint.folder()),
-      info(describe(model, tokenizer)) {}
+FrontEnd::FrontEnd(const LoadedModel& model) : FrontEnd(model, model.checkpoint.read_texts()) {}
+
+FrontEnd::FrontEnd(const LoadedModel& model, const ModelTexts& texts)
+    : tokenizer(texts.tokenizer),
+      format(tokenizer, texts.others),
+      info(describe(model, texts, tokenizer)) {}
 
 // Clients cut their history by the length in the refusal, so it is exact for a near miss.
 Prompt FrontEnd::render(const Conversation& conversation) const try {

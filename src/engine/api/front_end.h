@@ -29,6 +29,8 @@ class FrontEnd {
   const ModelInfo info;
 
  private:
+  FrontEnd(const LoadedModel& model, const ModelTexts& texts);
+
   Prompt render(const Conversation& conversation) const;
   // Built for the first request that needs it.
   std::shared_ptr<const TokenTrie> trie() const;

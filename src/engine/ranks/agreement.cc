@@ -1,11 +1,8 @@
 #include "engine/ranks/agreement.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <set>
 
 #include "base/error.h"
 #include "base/system_limits.h"
@@ -16,18 +13,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The same on two ranks only if they read the same files on the same host.
+// The same on two ranks only if they have one config, and read the same files on the same host.
 std::string local_identity(const Checkpoint& checkpoint) {
-  std::set<const File*> shards;
-  for (const auto& [name, tensor] : checkpoint.tensors()) shards.insert(tensor.file.get());
-  std::set<fs::path> paths = {checkpoint.folder() / "config.json"};
-  for (const File* shard : shards) paths.insert(shard->path());
-
-  std::string identity = host_identity();
-  for (const fs::path& path : paths) {
-    struct stat status {};
-    if (::stat(path.c_str(), &status) != 0) fail("{} has gone. Restore it.", path.string());
-    identity += fmt::format(" {}:{}", status.st_dev, status.st_ino);
+  std::string identity =
+      fmt::format("{} {}", host_identity(), to_hex(config_digest(checkpoint.config())));
+  for (const File* file : checkpoint.files()) {
+    const FileStamp stamp = file->stamp();
+    identity += fmt::format(" {}:{}", stamp.device, stamp.inode);
   }
   return identity;
 }

@@ -183,8 +183,9 @@ class Renderer {
 
 }  // namespace
 
-PromptFormat::PromptFormat(Tokenizer tokenizer, const std::filesystem::path& model_folder)
-    : tokenizer_(std::move(tokenizer)), texts_(std::make_shared<PromptTexts>(model_folder)) {}
+PromptFormat::PromptFormat(Tokenizer tokenizer, FindText find_text)
+    : tokenizer_(std::move(tokenizer)),
+      texts_(std::make_shared<PromptTexts>(std::move(find_text))) {}
 
 std::vector<int32_t> PromptFormat::render(const Conversation& conversation) const {
   return render_prompt(conversation).tokens;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <vector>
 
@@ -24,7 +23,7 @@ struct Prompt {
 // puts them: what a user or a tool wrote stays text. Threads may share one.
 class PromptFormat {
  public:
-  PromptFormat(Tokenizer tokenizer, const std::filesystem::path& model_folder);
+  PromptFormat(Tokenizer tokenizer, FindText find_text);
 
   std::vector<int32_t> render(const Conversation& conversation) const;
   // The same tokens, and what a ReplyParser needs to know about them. May throw TooManyTokens.

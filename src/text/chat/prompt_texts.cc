@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/file.h"
 #include "base/log.h"
 #include "text/chat/python_constants.h"
 #include "text/control_tokens.h"
@@ -38,8 +37,8 @@ constexpr Fallback kFallbacks[kCount] = {
      "Take as long as you need, and check each step before you answer.\n\n"},
 };
 
-Texts read_strings_file(const std::filesystem::path& path) {
-  const JsonDocument document(read_file(path), path.string());
+Texts read_strings_file(const TextFile& file) {
+  const JsonDocument document(file.contents, file.source);
   const auto find = [&](std::string_view key) -> std::optional<std::string> {
     const JsonField field = document.root()[key];
     if (!field.present()) return std::nullopt;
@@ -83,8 +82,8 @@ std::optional<std::string> fill_in_tokens(std::string_view pattern) {
   }
 }
 
-Texts read_encoder_file(const std::filesystem::path& path) {
-  const PythonConstants constants = read_python_constants(read_file(path));
+Texts read_encoder_file(const TextFile& file) {
+  const PythonConstants constants = read_python_constants(file.contents);
   const auto find = [&](std::string_view name) -> std::optional<std::string> {
     const auto found = constants.find(name);
     if (found == constants.end()) return std::nullopt;
@@ -111,35 +110,36 @@ Texts read_encoder_file(const std::filesystem::path& path) {
   return texts;
 }
 
-Texts read_texts(const std::filesystem::path& folder) {
+}  // namespace
+
+void PromptTexts::read() const {
   Texts texts;
-  if (is_listed(folder / kStringsFile)) texts = read_strings_file(folder / kStringsFile);
-  if (is_listed(folder / kEncoderFile)) {
-    const Texts others = read_encoder_file(folder / kEncoderFile);
+  if (const TextFile strings = find_(kStringsFile); strings.found)
+    texts = read_strings_file(strings);
+  const TextFile encoder = find_(kEncoderFile);
+  if (encoder.found) {
+    const Texts others = read_encoder_file(encoder);
     for (size_t i = 0; i < texts.size(); ++i) {
       if (!texts[i]) texts[i] = others[i];
     }
   }
-  return texts;
+  encoder_fault_ = encoder.source + (encoder.found ? " lacks a text" : " is missing");
+  texts_ = std::move(texts);
 }
-
-}  // namespace
 
 std::string PromptTexts::get(Name name) const {
   const std::lock_guard lock(mutex_);
-  if (!texts_) texts_ = read_texts(folder_);
+  if (!texts_) read();
   std::optional<std::string>& text = (*texts_)[name];
   if (text) return *text;
 
   const Fallback& fallback = kFallbacks[name];
   if (fallback.subject != nullptr) {
-    const std::filesystem::path encoder = folder_ / kEncoderFile;
     log_warning(
-        "{} {}, so the prompt has {} for {}, and answers may be worse; download that file from "
+        "{}, so the prompt has {} for {}, and answers may be worse; download that file from "
         "the model's repository, or add the text to {}",
-        encoder.string(), is_listed(encoder) ? "lacks a text" : "is missing",
-        *fallback.text == '\0' ? "no text" : "Lockstep's own wording", fallback.subject,
-        kStringsFile);
+        encoder_fault_, *fallback.text == '\0' ? "no text" : "Lockstep's own wording",
+        fallback.subject, kStringsFile);
   }
   return text.emplace(fallback.text);
 }

@@ -31,7 +31,7 @@ void append_tokens(const TokenizerFile& file, std::span<const TokenNames> passes
 
 }  // namespace
 
-Tokenizer::Tokenizer(const std::filesystem::path& tokenizer_json)
+Tokenizer::Tokenizer(const TextFile& tokenizer_json)
     : file_(std::make_shared<TokenizerFile>(read_tokenizer_file(tokenizer_json))) {
   for (int32_t token = 0; token < size(); ++token)
     longest_token_bytes_ = std::max(longest_token_bytes_, bytes_of(token).size());

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/text_file.h"
 
 namespace lockstep {
 
@@ -16,7 +17,7 @@ struct TokenizerFile;
 // A byte-level BPE tokenizer. It never changes, so threads may share one, and copies are cheap.
 class Tokenizer {
  public:
-  explicit Tokenizer(const std::filesystem::path& tokenizer_json);
+  explicit Tokenizer(const TextFile& tokenizer_json);
 
   // Recognises added tokens by their names, and adds none. Both encoders refuse invalid UTF-8.
   std::vector<int32_t> encode(std::string_view text) const;

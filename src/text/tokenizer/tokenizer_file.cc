@@ -4,7 +4,6 @@
 #include <unordered_map>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "text/json_field.h"
 #include "text/utf8.h"
 
@@ -181,8 +180,8 @@ void read_merges(const JsonField& merges, const TokenIds& ids, TokenizerFile& fi
 
 }  // namespace
 
-TokenizerFile read_tokenizer_file(const std::filesystem::path& path) {
-  const JsonDocument document(read_file(path), path.string());
+TokenizerFile read_tokenizer_file(const TextFile& text) {
+  const JsonDocument document(text.contents, text.source);
   const JsonField root = document.root();
   check_settings(root);
 

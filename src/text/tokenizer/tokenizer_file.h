@@ -1,10 +1,10 @@
 #pragma once
 
 #include <array>
-#include <filesystem>
 #include <string>
 #include <vector>
 
+#include "base/text_file.h"
 #include "text/tokenizer/byte_pair_encoder.h"
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/token_names.h"
@@ -22,6 +22,6 @@ struct TokenizerFile {
 };
 
 // Reads a byte-level BPE tokenizer, and refuses by name any setting that it would not follow.
-TokenizerFile read_tokenizer_file(const std::filesystem::path& path);
+TokenizerFile read_tokenizer_file(const TextFile& text);
 
 }  // namespace lockstep
