@@ -78,4 +78,6 @@ bool Tokenizer::is_added(int32_t token) const {
 
 int Tokenizer::size() const { return static_cast<int>(file_->bytes.size()); }
 
+std::span<const std::string> Tokenizer::token_names() const { return file_->names; }
+
 }  // namespace lockstep

@@ -34,6 +34,8 @@ class Tokenizer {
   bool is_added(int32_t token) const;
   // One more than the highest id.
   int size() const;
+  // By id, as the file writes them. Empty for an id that it does not define.
+  std::span<const std::string> token_names() const;
 
  private:
   std::shared_ptr<const TokenizerFile> file_;

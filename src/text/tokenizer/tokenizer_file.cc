@@ -126,13 +126,16 @@ class ByteAlphabet {
 
 using TokenIds = std::unordered_map<std::string_view, int32_t>;
 
-int32_t define_token(const JsonField& id, std::string bytes, TokenizerFile& file) {
+int32_t define_token(const JsonField& id, std::string_view name, std::string bytes,
+                     TokenizerFile& file) {
   const auto token = static_cast<size_t>(id.integer(0, kMaxTokenId));
   file.bytes.resize(std::max(file.bytes.size(), token + 1));
   if (!file.bytes[token].empty() && file.bytes[token] != bytes) {
     id.refuse(fmt::format("is {}, the id of another token; download the file again", token));
   }
   file.bytes[token] = std::move(bytes);
+  file.names.resize(file.bytes.size());
+  file.names[token] = name;
   return static_cast<int32_t>(token);
 }
 
@@ -143,7 +146,7 @@ void read_added_tokens(const JsonField& list, TokenizerFile& file) {
     const JsonField content = added["content"];
     const std::string& name = content.string();
     if (name.empty() || name.size() > kMaxNameLength) refuse_setting(content);
-    const int32_t token = define_token(added["id"], name, file);
+    const int32_t token = define_token(added["id"], name, name, file);
     file.is_added.resize(file.bytes.size());
     file.is_added[token] = true;
     file.added[added["normalized"].boolean_or(false) ? 1 : 0].add(name, token);
@@ -193,7 +196,7 @@ TokenizerFile read_tokenizer_file(const TextFile& text) {
   const auto entries = vocabulary.members();
   TokenIds ids(2 * entries.size());
   for (const auto& [spelling, id] : entries) {
-    ids[spelling] = define_token(id, alphabet.bytes(spelling), file);
+    ids[spelling] = define_token(id, spelling, alphabet.bytes(spelling), file);
   }
   read_added_tokens(root["added_tokens"], file);
 

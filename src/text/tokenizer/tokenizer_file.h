@@ -14,6 +14,7 @@ namespace lockstep {
 // What a `tokenizer.json` defines.
 struct TokenizerFile {
   std::vector<std::string> bytes;  // By id; empty for an id that is not defined.
+  std::vector<std::string> names;  // The same, as the file writes them.
   std::vector<bool> is_added;      // By id.
   // Added tokens are cut out in two passes, those marked `normalized` in the second.
   std::array<TokenNames, 2> added;
