@@ -22,10 +22,11 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(nlohmann_json 3.10 REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 # Each folder uses only those before it.
-set(LOCKSTEP_FOLDERS base formats kernels checkpoint text cache parallel backend model engine diagnostics server cli)
+set(LOCKSTEP_FOLDERS base formats kernels checkpoint engram text cache parallel backend model engine diagnostics server cli)
 if(NOT PROJECT_IS_TOP_LEVEL)
   # A parent project gets the library alone.
   list(REMOVE_ITEM LOCKSTEP_FOLDERS diagnostics server cli)
