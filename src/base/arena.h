@@ -6,6 +6,9 @@
 #include <type_traits>
 #include <vector>
 
+#include "base/integers.h"
+#include "base/rows.h"
+
 namespace lockstep {
 
 // Owns buffers that live as long as it does. They are zeroed and aligned to cache lines; large ones
@@ -26,6 +29,13 @@ class Arena {
     static_assert(std::is_trivially_copyable_v<T>);
     // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
     return static_cast<T*>(take_bytes(count * sizeof(T)));
+  }
+
+  // No two rows share a cache line, so each may be a thread's.
+  template <typename T>
+  Rows<T> take_rows(int rows, size_t width) {
+    const size_t stride = round_up(width, 64);
+    return {take<T>(stride * rows), stride};
   }
 
   uint64_t bytes() const { return bytes_; }

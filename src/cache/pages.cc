@@ -9,19 +9,6 @@
 
 namespace lockstep {
 
-int first_needed_position(PageKind kind, int computed, int window) {
-  switch (kind) {
-    case kWindowPages:
-      return std::max(0, computed - window);
-    case kShortStatePages:  // an entry also pools the group before its own
-      return std::max(0, (computed / kGroupTokens - 1) * kGroupTokens);
-    case kLongStatePages:
-      return computed / kPageTokens * kPageTokens;
-    default:
-      return 0;
-  }
-}
-
 PagePool::PagePool(int pages) : references_(pages), free_(pages) {
   std::iota(free_.rbegin(), free_.rend(), 0);
 }
@@ -43,61 +30,67 @@ void PagePool::release(int32_t page) {
   if (--references_[page] == 0) free_.push_back(page);
 }
 
-PerKind<BlockTableView> view_of(const BlockTables& tables) {
-  PerKind<BlockTableView> views;
-  for (const PageKind kind : kPageKinds) views[kind] = {tables[kind].first, tables[kind].pages};
+PerPool<BlockTableView> view_of(const BlockTables& tables) {
+  PerPool<BlockTableView> views;
+  for (const PoolId id : kPoolIds) views[id] = {tables[id].first, tables[id].pages};
   return views;
 }
 
-int WorkingSet::pages(PageKind kind) const {
-  // Besides its share of the step's rows, a sequence has a partial page at either end.
-  int each = 2;
-  if (kind == kWindowPages) each += ceil_div(window + lookahead, kPageTokens);
-  if (kind == kShortStatePages) each += 1 + ceil_div(lookahead, kGroupTokens);
-  return sequences * each + step_rows / page_tokens(kind);
+int WorkingSet::pages(const PoolSpec& spec) const {
+  if (!spec.listed) return 0;
+  // Besides its share of the step's rows, a sequence has a partial page at either end. Where it
+  // looks no further back than its group, the first of those starts at a page.
+  const int more = spec.lookback == 0 ? lookahead / spec.page_tokens
+                                      : ceil_div(spec.lookback + lookahead, spec.page_tokens);
+  return sequences * (2 + more) + step_rows / spec.page_tokens;
 }
 
-PagePools::PagePools(const PerKind<int>& pages, int window) : window_(window) {
-  for (const PageKind kind : kPageKinds) pools_[kind] = PagePool(pages[kind]);
+PagePools::PagePools(const PoolSpecs& specs, const PerPool<int>& pages) : specs_(specs) {
+  for (const PoolId id : kPoolIds) pools_[id] = PagePool(pages[id]);
 }
 
-void PagePools::cover(BlockTables& tables, PageKind kind, int end) {
-  BlockTable& table = tables[kind];
-  while (table.end() * page_tokens(kind) < end) table.pages.push_back(pools_[kind].take());
+int PagePools::end_page(PoolId id, int end) const {
+  return specs_[id].listed ? ceil_div(end, specs_[id].page_tokens) : 0;
+}
+
+void PagePools::cover(BlockTables& tables, PoolId id, int end) {
+  BlockTable& table = tables[id];
+  while (table.end() < end_page(id, end)) table.pages.push_back(pools_[id].take());
 }
 
 void PagePools::release_passed(BlockTables& tables, int computed) {
-  for (const PageKind kind : kPageKinds) {
-    BlockTable& table = tables[kind];
-    const int first = first_needed_page(kind, computed);
+  for (const PoolId id : kPoolIds) {
+    if (!specs_[id].listed) continue;
+    BlockTable& table = tables[id];
+    const int first = first_needed_page(id, computed);
     const auto passed = table.pages.begin() + (first - table.first);
-    std::for_each(table.pages.begin(), passed, [&](int32_t page) { pools_[kind].release(page); });
+    std::for_each(table.pages.begin(), passed, [&](int32_t page) { pools_[id].release(page); });
     table.pages.erase(table.pages.begin(), passed);
     table.first = first;
   }
 }
 
 void PagePools::release_all(BlockTables& tables) {
-  for (const PageKind kind : kPageKinds) {
-    for (const int32_t page : tables[kind].pages) pools_[kind].release(page);
-    tables[kind] = {};
+  for (const PoolId id : kPoolIds) {
+    for (const int32_t page : tables[id].pages) pools_[id].release(page);
+    tables[id] = {};
   }
 }
 
 void PagePools::audit(std::span<const BlockTables* const> holders) const {
-  for (const PageKind kind : kPageKinds) {
-    const PagePool& pool = pools_[kind];
+  for (const PoolId id : kPoolIds) {
+    const PagePool& pool = pools_[id];
     std::vector<int> held(pool.capacity());
     for (const BlockTables* tables : holders) {
-      for (const int32_t page : (*tables)[kind].pages) ++held[page];
+      for (const int32_t page : (*tables)[id].pages) ++held[page];
     }
     for (int32_t page = 0; page < pool.capacity(); ++page) {
       if (held[page] == pool.references(page)) continue;
       fail("page {} of pool {} has {} holders but {} references. Please report this fault.", page,
-           static_cast<int>(kind), held[page], pool.references(page));
+           id, held[page], pool.references(page));
     }
     if (std::count(held.begin(), held.end(), 0) != pool.available()) {
-      fail("the free list of pool {} is wrong. Please report this fault.", static_cast<int>(kind));
+      fail("the free list of pool {} is wrong. Please report this fault.", id);
     }
   }
 }

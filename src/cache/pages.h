@@ -1,37 +1,14 @@
 #pragma once
 
-// Who holds which cache page. A page holds a fixed run of positions for every layer; what its bytes
-// mean is the model's business.
+// Who holds which cache page.
 
-#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
 
+#include "cache/pools.h"
+
 namespace lockstep {
-
-enum PageKind {
-  kWindowPages,      // window rows
-  kHistoryPages,     // compressed entries of both ratios, and the indexer's keys
-  kShortStatePages,  // what the ratio-4 compressors keep of each token
-  kLongStatePages,   // what the ratio-128 compressors keep of each token
-};
-inline constexpr std::array kPageKinds = {kWindowPages, kHistoryPages, kShortStatePages,
-                                          kLongStatePages};
-template <typename T>
-using PerKind = std::array<T, kPageKinds.size()>;
-
-inline constexpr int kPageTokens = 128;
-inline constexpr int kGroupTokens = 4;
-
-constexpr int page_tokens(PageKind kind) {
-  return kind == kShortStatePages ? kGroupTokens : kPageTokens;
-}
-
-// The first position that a sequence still needs once it has computed `computed` tokens. Everything
-// is stored by position and never overwritten by a later one, so undoing rejected drafts is only a
-// matter of lowering that count.
-int first_needed_position(PageKind kind, int computed, int window);
 
 // Counts references to a fixed number of pages.
 class PagePool {
@@ -66,32 +43,33 @@ struct BlockTable {
   int32_t at(int number) const { return pages[number - first]; }
 };
 
-using BlockTables = PerKind<BlockTable>;
+using BlockTables = PerPool<BlockTable>;
 
-PerKind<BlockTableView> view_of(const BlockTables& tables);
+PerPool<BlockTableView> view_of(const BlockTables& tables);
 
-// The most that running sequences hold of each kind but history.
+// The most that running sequences hold of any pool but the history.
 struct WorkingSet {
   int sequences = 1;
   int step_rows = 1;
-  int window = 1;
   int lookahead = 0;  // window positions that a drafter writes past the step's rows
 
-  int pages(PageKind kind) const;
+  int pages(const PoolSpec& spec) const;
 };
 
 class PagePools {
  public:
-  PagePools(const PerKind<int>& pages, int window);
+  PagePools(const PoolSpecs& specs, const PerPool<int>& pages);
 
-  PagePool& operator[](PageKind kind) { return pools_[kind]; }
-  const PagePool& operator[](PageKind kind) const { return pools_[kind]; }
-  int first_needed_page(PageKind kind, int computed) const {
-    return first_needed_position(kind, computed, window_) / page_tokens(kind);
+  PagePool& operator[](PoolId id) { return pools_[id]; }
+  const PagePool& operator[](PoolId id) const { return pools_[id]; }
+  int first_needed_page(PoolId id, int computed) const {
+    return specs_[id].first_needed(computed) / specs_[id].page_tokens;
   }
+  // The number of the first page that holds no position below `end`.
+  int end_page(PoolId id, int end) const;
 
   // Adds pages until the table covers the positions below `end`. The pool must have them.
-  void cover(BlockTables& tables, PageKind kind, int end);
+  void cover(BlockTables& tables, PoolId id, int end);
   // Drops the pages that no position from `computed` on needs.
   void release_passed(BlockTables& tables, int computed);
   void release_all(BlockTables& tables);
@@ -100,8 +78,8 @@ class PagePools {
   void audit(std::span<const BlockTables* const> holders) const;
 
  private:
-  PerKind<PagePool> pools_;
-  int window_;
+  PerPool<PagePool> pools_;
+  PoolSpecs specs_;
 };
 
 }  // namespace lockstep

@@ -8,7 +8,8 @@
 namespace lockstep {
 namespace {
 
-constexpr std::array kRestoreKinds = {kWindowPages, kShortStatePages};
+// All but the history.
+constexpr std::array<PoolId, kPoolIds.size() - 1> kRestorePools = {kWindowPool, 2, 3};
 
 // A restore point's worth is counted from that of the last one evicted, so all age. After page p it
 // is the largest power of two that divides p: under pressure every other point goes first, then
@@ -18,14 +19,22 @@ constexpr uint64_t kTurnWorth = 64;
 
 uint64_t spacing_worth(int pages) { return std::min<uint64_t>(pages & -pages, kMostSpacingWorth); }
 
+// In the order in which they lie on disk.
+template <typename Body>
+void for_pages_of(PagePart part, const BlockTables& tables, const Body& body) {
+  for (const PoolId id : kPoolIds) {
+    if ((id == kHistoryPool) != (part == PagePart::kHistory)) continue;
+    for (const int32_t page : tables[id].pages) body(id, page);
+  }
+}
+
 }  // namespace
 
 PrefixCache::PrefixCache(PagePools& pools, int max_restore_points, Disk disk)
     : pools_(pools), max_restore_points_(max_restore_points), disk_(std::move(disk)) {}
 
-int PrefixCache::restore_point_pages(PageKind kind, int window) {
-  if (kind == kWindowPages) return ceil_div(window, kPageTokens);
-  return kind == kShortStatePages ? 1 : 0;
+int PrefixCache::restore_point_pages(const PoolSpec& spec) {
+  return ceil_div(spec.lookback, spec.page_tokens);
 }
 
 void PrefixCache::add_keys(Hold& hold, std::span<const int32_t> tokens) {
@@ -55,10 +64,9 @@ PrefixCache::Match PrefixCache::restore(Hold& hold, BlockTables& tables, int lim
   while (std::ssize(hold.nodes) > pages) unpin_last(hold);
 
   for (const Node* node : hold.nodes) {
-    pools_[kHistoryPages].share(
-        tables[kHistoryPages].pages.emplace_back(node->pages[kHistoryPages].pages[0]));
+    pools_[kHistoryPool].share(
+        tables[kHistoryPool].pages.emplace_back(node->pages[kHistoryPool].pages[0]));
   }
-  tables[kLongStatePages].first = pages;
   match.restored = pages * kPageTokens;
   match.from_disk = std::min(match.from_disk, match.restored);
   return match;
@@ -69,26 +77,26 @@ void PrefixCache::publish(Hold& hold, BlockTables& tables, int computed) {
        ++number) {
     const Digest& key = hold.keys[number];
     Node* known = find(key);
-    int32_t& own = tables[kHistoryPages].pages[number];
+    int32_t& own = tables[kHistoryPool].pages[number];
     Node& node = known != nullptr ? *known : insert(key, own);
     // If the page was there already it has the same bits, and the sequence gives up its copy.
-    const int32_t shared = node.pages[kHistoryPages].pages[0];
-    pools_[kHistoryPages].share(shared);
-    if (known != nullptr) pools_[kHistoryPages].release(std::exchange(own, shared));
+    const int32_t shared = node.pages[kHistoryPool].pages[0];
+    pools_[kHistoryPool].share(shared);
+    if (known != nullptr) pools_[kHistoryPool].release(std::exchange(own, shared));
     pin(hold, node);
 
     const BlockTables point = restore_point_of(tables, (number + 1) * kPageTokens);
     keep_restore_point(node, point, number + 1);
     if (disk_.store == nullptr) continue;
-    disk_.store->save(key, PagePart::kHistory, sections_of(node.pages, PagePart::kHistory));
-    disk_.store->save(key, PagePart::kRestorePoint, sections_of(point, PagePart::kRestorePoint));
+    save(key, PagePart::kHistory, node.pages);
+    save(key, PagePart::kRestorePoint, point);
   }
 }
 
 void PrefixCache::mark_turn(const Hold& hold, int pages) {
   if (pages == 0) return;
   if (disk_.store != nullptr) disk_.store->touch(std::span(hold.keys).first(pages));
-  if (hold.nodes[pages - 1]->has_restore_point()) rank(*hold.nodes[pages - 1], kTurnWorth);
+  if (hold.nodes[pages - 1]->has_restore_point) rank(*hold.nodes[pages - 1], kTurnWorth);
 }
 
 void PrefixCache::release(Hold& hold) {
@@ -96,7 +104,7 @@ void PrefixCache::release(Hold& hold) {
 }
 
 bool PrefixCache::make_room(int history_pages) {
-  PagePool& pool = pools_[kHistoryPages];
+  PagePool& pool = pools_[kHistoryPool];
   if (pool.available() + idle_pages() < history_pages) return false;
   while (pool.available() < history_pages) {
     Node& oldest = *idle_.front();
@@ -119,7 +127,7 @@ PrefixCache::Node* PrefixCache::find(const Digest& key) {
 
 bool PrefixCache::knows(const Digest& key, PagePart part) {
   const Node* node = find(key);
-  if (node != nullptr && (part == PagePart::kHistory || node->has_restore_point())) return true;
+  if (node != nullptr && (part == PagePart::kHistory || node->has_restore_point)) return true;
   return disk_.store != nullptr && disk_.store->contains(key, part);
 }
 
@@ -138,20 +146,26 @@ void PrefixCache::unpin_last(Hold& hold) {
 PrefixCache::Node& PrefixCache::insert(const Digest& key, int32_t page) {
   Node& node = nodes_[key];
   node.key = key;
-  node.pages[kHistoryPages].pages = {page};
+  node.pages[kHistoryPool].pages = {page};
   node.idle_place = idle_.insert(idle_.end(), &node);
   return node;
 }
 
-// `tables` holds that part's pages and no others.
-bool PrefixCache::load(const Digest& key, PagePart part, const BlockTables& tables) const {
-  if (!disk_.store->load(key, part, sections_of(tables, part))) return false;
-  for (const PageKind kind : kPageKinds) {
-    for (const int32_t page : tables[kind].pages) {
-      if (disk_.loaded) disk_.loaded(kind, page, disk_.bytes_of(kind, page));
-    }
-  }
+bool PrefixCache::load(const Digest& key, PagePart part, const BlockTables& tables) {
+  const std::vector<std::span<std::byte>> sections = staging_for(tables, part);
+  if (!disk_.store->load(key, part, sections)) return false;
+  auto section = sections.begin();
+  for_pages_of(part, tables,
+               [&](PoolId id, int32_t page) { disk_.write_page(id, page, *section++); });
   return true;
+}
+
+void PrefixCache::save(const Digest& key, PagePart part, const BlockTables& tables) {
+  const std::vector<std::span<std::byte>> sections = staging_for(tables, part);
+  auto section = sections.begin();
+  for_pages_of(part, tables,
+               [&](PoolId id, int32_t page) { disk_.read_page(id, page, *section++); });
+  disk_.store->save(key, part, sections);
 }
 
 bool PrefixCache::pin_next_page(Hold& hold, Match& match) {
@@ -160,12 +174,12 @@ bool PrefixCache::pin_next_page(Hold& hold, Match& match) {
   if (node == nullptr) {
     if (disk_.store == nullptr || !make_room(1)) return false;
     BlockTables fresh;
-    pools_.cover(fresh, kHistoryPages, kPageTokens);
+    pools_.cover(fresh, kHistoryPool, kPageTokens);
     if (!load(key, PagePart::kHistory, fresh)) {
       pools_.release_all(fresh);
       return false;
     }
-    node = &insert(key, fresh[kHistoryPages].pages[0]);
+    node = &insert(key, fresh[kHistoryPool].pages[0]);
     match.from_disk += kPageTokens;
   }
   pin(hold, *node);
@@ -175,15 +189,15 @@ bool PrefixCache::pin_next_page(Hold& hold, Match& match) {
 bool PrefixCache::take_restore_point(Hold& hold, BlockTables& tables, Match& match) {
   Node& node = *hold.nodes.back();
   const int pages = static_cast<int>(hold.nodes.size());
-  if (node.has_restore_point()) {
-    for (const PageKind kind : kRestoreKinds) {
-      tables[kind] = node.pages[kind];
-      for (const int32_t page : tables[kind].pages) pools_[kind].share(page);
+  if (node.has_restore_point) {
+    for (const PoolId id : kRestorePools) {
+      tables[id] = node.pages[id];
+      for (const int32_t page : tables[id].pages) pools_[id].share(page);
     }
   } else {
-    for (const PageKind kind : kRestoreKinds) {
-      tables[kind].first = pools_.first_needed_page(kind, pages * kPageTokens);
-      pools_.cover(tables, kind, pages * kPageTokens);
+    for (const PoolId id : kRestorePools) {
+      tables[id].first = pools_.first_needed_page(id, pages * kPageTokens);
+      pools_.cover(tables, id, pages * kPageTokens);
     }
     if (!load(node.key, PagePart::kRestorePoint, tables)) {
       pools_.release_all(tables);
@@ -198,35 +212,37 @@ bool PrefixCache::take_restore_point(Hold& hold, BlockTables& tables, Match& mat
 // The pages of `tables` that make the restore point at `end`. They gain no reference.
 BlockTables PrefixCache::restore_point_of(const BlockTables& tables, int end) const {
   BlockTables point;
-  for (const PageKind kind : kRestoreKinds) {
-    BlockTable& table = point[kind];
-    table.first = pools_.first_needed_page(kind, end);
-    while (table.end() * page_tokens(kind) < end)
-      table.pages.push_back(tables[kind].at(table.end()));
+  for (const PoolId id : kRestorePools) {
+    BlockTable& table = point[id];
+    table.first = pools_.first_needed_page(id, end);
+    while (table.end() < pools_.end_page(id, end))
+      table.pages.push_back(tables[id].at(table.end()));
   }
   return point;
 }
 
 void PrefixCache::keep_restore_point(Node& node, const BlockTables& point, int pages) {
   if (max_restore_points_ == 0) return;
-  if (!node.has_restore_point()) {
+  if (!node.has_restore_point) {
     if (std::ssize(restore_points_) == max_restore_points_) {
       floor_ = std::get<0>(*restore_points_.begin());
       drop_restore_point(*std::get<Node*>(*restore_points_.begin()));
     }
-    for (const PageKind kind : kRestoreKinds) {
-      node.pages[kind] = point[kind];
-      for (const int32_t page : point[kind].pages) pools_[kind].share(page);
+    for (const PoolId id : kRestorePools) {
+      node.pages[id] = point[id];
+      for (const int32_t page : point[id].pages) pools_[id].share(page);
     }
+    node.has_restore_point = true;
   }
   rank(node, spacing_worth(pages));
 }
 
 void PrefixCache::drop_restore_point(Node& node) {
   restore_points_.erase(std::exchange(node.rank, {}));
-  for (const PageKind kind : kRestoreKinds) {
-    for (const int32_t page : node.pages[kind].pages) pools_[kind].release(page);
-    node.pages[kind] = {};
+  node.has_restore_point = false;
+  for (const PoolId id : kRestorePools) {
+    for (const int32_t page : node.pages[id].pages) pools_[id].release(page);
+    node.pages[id] = {};
   }
 }
 
@@ -236,13 +252,17 @@ void PrefixCache::rank(Node& node, uint64_t worth) {
   restore_points_.insert(node.rank);
 }
 
-std::vector<std::span<std::byte>> PrefixCache::sections_of(const BlockTables& tables,
-                                                           PagePart part) const {
+// A section for each of the part's pages.
+std::vector<std::span<std::byte>> PrefixCache::staging_for(const BlockTables& tables,
+                                                           PagePart part) {
+  size_t bytes = 0;
+  for_pages_of(part, tables, [&](PoolId id, int32_t /*page*/) { bytes += disk_.page_bytes[id]; });
+  staging_.resize(std::max(staging_.size(), bytes));
   std::vector<std::span<std::byte>> sections;
-  for (const PageKind kind : kPageKinds) {
-    if ((kind == kHistoryPages) != (part == PagePart::kHistory)) continue;
-    for (const int32_t page : tables[kind].pages) sections.push_back(disk_.bytes_of(kind, page));
-  }
+  std::byte* next = staging_.data();
+  for_pages_of(part, tables, [&](PoolId id, int32_t /*page*/) {
+    next += sections.emplace_back(next, disk_.page_bytes[id]).size();
+  });
   return sections;
 }
 

@@ -33,16 +33,16 @@ class PrefixCache {
 
   struct Disk {
     PageStore* store = nullptr;
-    std::function<std::span<std::byte>(PageKind kind, int32_t page)> bytes_of{};
-    // Told of each page that has been filled from the store. May be empty.
-    std::function<void(PageKind kind, int32_t page, std::span<std::byte> bytes)> loaded{};
+    PerPool<size_t> page_bytes{};  // that are stored, from the start of each page
+    std::function<void(PoolId id, int32_t page, std::span<std::byte> bytes)> read_page{};
+    std::function<void(PoolId id, int32_t page, std::span<std::byte> bytes)> write_page{};
   };
 
   // The pools must have room for the restore points beyond the running sequences' own pages.
   PrefixCache(PagePools& pools, int max_restore_points, Disk disk);
 
-  // The pages of a kind that one restore point may hold.
-  static int restore_point_pages(PageKind kind, int window);
+  // The pages of a pool that one restore point may hold.
+  static int restore_point_pages(const PoolSpec& spec);
   static void add_keys(Hold& hold, std::span<const int32_t> tokens);
 
   // Gives a sequence without pages all its state at the last restore point within `limit` tokens.
@@ -69,9 +69,8 @@ class PrefixCache {
     BlockTables pages;  // one of history, and those of the restore point if there is one
     int users = 0;
     std::list<Node*>::iterator idle_place;
+    bool has_restore_point = false;
     Rank rank{};
-
-    bool has_restore_point() const { return !pages[kShortStatePages].pages.empty(); }
   };
 
   Node* find(const Digest& key);
@@ -79,18 +78,20 @@ class PrefixCache {
   void pin(Hold& hold, Node& node);
   void unpin_last(Hold& hold);
   Node& insert(const Digest& key, int32_t page);
-  bool load(const Digest& key, PagePart part, const BlockTables& tables) const;
+  bool load(const Digest& key, PagePart part, const BlockTables& tables);
+  void save(const Digest& key, PagePart part, const BlockTables& tables);
   bool pin_next_page(Hold& hold, Match& match);
   bool take_restore_point(Hold& hold, BlockTables& tables, Match& match);
   BlockTables restore_point_of(const BlockTables& tables, int end) const;
   void keep_restore_point(Node& node, const BlockTables& point, int pages);
   void drop_restore_point(Node& node);
   void rank(Node& node, uint64_t worth);
-  std::vector<std::span<std::byte>> sections_of(const BlockTables& tables, PagePart part) const;
+  std::vector<std::span<std::byte>> staging_for(const BlockTables& tables, PagePart part);
 
   PagePools& pools_;
   const int max_restore_points_;
   const Disk disk_;
+  std::vector<std::byte> staging_;  // between the pages and the store
   std::map<Digest, Node> nodes_;
   // Nodes that no sequence holds, least recently used first. A page always precedes its prefix.
   std::list<Node*> idle_;

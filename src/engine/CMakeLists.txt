@@ -1,9 +1,9 @@
 lockstep_library(engine
   SOURCES
-    engine_core.cc loaded_model.cc memory_plan.cc profile.cc synthetic_cache.cc trace_file.cc
+    engine_core.cc loaded_model.cc memory_plan.cc profile.cc trace_file.cc weights.cc
     api/choice.cc api/engine.cc api/front_end.cc api/request_checks.cc api/stop_strings.cc
     api/stream.cc
-    executor/executor.cc executor/sampler.cc
+    executor/executor.cc executor/model_runner.cc executor/sampler.cc
     ranks/agreement.cc ranks/commands.cc ranks/ranks.cc ranks/worker.cc
     scheduler/draft_policy.cc scheduler/scheduler.cc scheduler/scheduler_config.cc
     scheduler/sequence.cc

@@ -1,7 +1,6 @@
 #include "engine/engine_core.h"
 
 #include "cache/disk/disk_cache.h"
-#include "engine/synthetic_cache.h"
 
 namespace lockstep {
 namespace {
@@ -20,18 +19,13 @@ RunConfig RunConfig::planned(const LoadedModel& model) {
           model.options.cache_dir};
 }
 
-ModelRunner::ModelRunner(LoadedModel& model, const RunConfig& run_config)
-    : pool(run_config.threads, run_config.pool_mode),
-      cache(CacheLayout(model.config(), model.options.precision),
-            run_config.scheduler_config.pool_pages(), arena),
-      executor(model.weights(), cache, {kernels_for(run_config.isa), pool, model.options.ranks},
-               run_config.scheduler_config, run_config.threads, arena) {}
-
 EngineCore::EngineCore(LoadedModel& model, const RunConfig& run_config)
     : scheduler_config_(run_config.scheduler_config),
       model_(model),
       ranks_(model.options.ranks),
-      runner_(model, run_config),
+      pool_(run_config.threads, run_config.pool_mode),
+      runner_(model.weights(), scheduler_config_, {kernels_for(run_config.isa), pool_, ranks_},
+              run_config.threads, arena_, run_config.wrap_backend),
       scheduler_(scheduler_config_, open_disk(model, run_config)),
       policy_(scheduler_config_.max_depth, scheduler_config_.max_sequences) {
   if (ranks_ == nullptr) return;
@@ -45,22 +39,18 @@ PrefixCache::Disk EngineCore::open_disk(LoadedModel& model, const RunConfig& run
                                                     : model.cache_identity(run_config.cache_dir);
   store_ =
       std::make_unique<DiskCache>(run_config.cache_dir, model.options.cache_dir_size, identity);
-  const CacheLayout& layout = runner_.cache.layout();
-  const PerKind<size_t> in_use =
-      scheduler_config_.max_depth > 0 ? layout.page_bytes : layout.trunk_page_bytes;
-  return {store_.get(),
-          [this, in_use](PageKind kind, int32_t page) {
-            return runner_.cache.page(kind, page).first(in_use[kind]);
-          },
-          [this](PageKind kind, int32_t page, std::span<std::byte> bytes) {
-            send_page(kind, page, bytes);
-          }};
+  if (run_config.wrap_store) store_ = run_config.wrap_store(std::move(store_));
+  const CacheSpec& spec = model.cache_spec();
+  return {store_.get(), scheduler_config_.max_depth > 0 ? spec.page_bytes : spec.trunk_page_bytes,
+          std::bind_front(&Backend::read_page, &runner_.backend()),
+          std::bind_front(&EngineCore::write_page, this)};
 }
 
 // Every rank's caches hold the same bytes, so only rank 0 needs the disk.
-void EngineCore::send_page(PageKind kind, int32_t page, std::span<std::byte> bytes) {
+void EngineCore::write_page(PoolId id, int32_t page, std::span<std::byte> bytes) {
+  runner_.backend().write_page(id, page, bytes);
   if (ranks_ == nullptr) return;
-  commands_.put(PageCommand{kind, page, bytes.size()}).send(*ranks_, Command::kPage);
+  commands_.put(PageCommand{id, page, bytes.size()}).send(*ranks_, Command::kPage);
   ranks_->broadcast(bytes);
 }
 
@@ -89,7 +79,7 @@ void EngineCore::execute(const Step& step) {
   const bool recording = model_.trace || profile_ != nullptr;
   pool().record_to(recording ? &timeline_ : nullptr);
   if (recording) timeline_.begin_step("plan");
-  runner_.executor.run(step);
+  executor().run(step);
   if (!recording) return;
   timeline_.end_step();
   pool().record_to(nullptr);
@@ -98,9 +88,9 @@ void EngineCore::execute(const Step& step) {
     model_.trace->add_step(timeline_, static_cast<int>(step.items.size()), step.rows());
 }
 
-void EngineCore::synthetic_step() {
+void EngineCore::pretend_step(const std::function<void(const Step&)>& fill) {
   const Step step = scheduler_.schedule(0);
-  fill_synthetic_cache(step, runner_.cache, model_.config(), model_.kernels);
+  fill(step);
   scheduler_.complete(step);
   publish();
 }
@@ -142,7 +132,7 @@ void EngineCore::publish() {
     statistics_ = scheduler_.statistics();
     statistics_.prefill_seconds = prefill_seconds_;
     statistics_.decode_seconds = decode_seconds_;
-    statistics_.experts_read_from_disk = model_.weights().experts.disk_reads();
+    statistics_.experts_read_from_disk = model_.experts().disk_reads();
   }
   scheduler_.deliver();
 }

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "engine/executor/executor.h"
+#include "engine/executor/model_runner.h"
 #include "engine/loaded_model.h"
 #include "engine/profile.h"
 #include "engine/ranks/commands.h"
@@ -20,19 +20,12 @@ struct RunConfig {
   // For a folder that no other model will see; spares reading every shard.
   std::optional<Digest> cache_identity{};
   ThreadPool::Mode pool_mode = ThreadPool::Mode::kWork;
+  // Either may be empty. The second gives a store that stands in front of the disk cache.
+  BackendWrapper wrap_backend{};
+  std::function<std::unique_ptr<PageStore>(std::unique_ptr<PageStore> inner)> wrap_store{};
 
   // The one that the model's options and memory plan give.
   static RunConfig planned(const LoadedModel& model);
-};
-
-// What every rank has: threads, caches and an executor.
-struct ModelRunner {
-  ModelRunner(LoadedModel& model, const RunConfig& run_config);
-
-  Arena arena;
-  ThreadPool pool;
-  KvCache cache;
-  Executor executor;
 };
 
 // Rank 0's scheduler and model runner. It has no thread of its own and knows no text.
@@ -46,8 +39,9 @@ class EngineCore {
   void run_until_idle();
   // Runs a text, and gives the sink the logits after each of its tokens.
   void compute_logits(const std::vector<int32_t>& tokens, LogitsSink sink);
-  // For timing only: a step of prefill whose history is random. It must not reach a prompt's end.
-  void synthetic_step();
+  // For timing only: a step of prefill in which `fill` stands in for the model. It must not reach a
+  // prompt's end.
+  void pretend_step(const std::function<void(const Step&)>& fill);
   // Ends every sequence.
   void end_all(Finish finish, const std::string& detail);
 
@@ -57,13 +51,14 @@ class EngineCore {
   // Adds the steps from now on to `profile`, until that is null.
   void profile_to(Profile* profile) { profile_ = profile; }
 
-  ThreadPool& pool() { return runner_.pool; }
-  Executor& executor() { return runner_.executor; }
+  ThreadPool& pool() { return pool_; }
+  ModelRunner& runner() { return runner_; }
+  Executor& executor() { return runner_.executor(); }
   const Scheduler& scheduler() const { return scheduler_; }
 
  private:
   PrefixCache::Disk open_disk(LoadedModel& model, const RunConfig& run_config);
-  void send_page(PageKind kind, int32_t page, std::span<std::byte> bytes);
+  void write_page(PoolId id, int32_t page, std::span<std::byte> bytes);
   void execute(const Step& step);
   void account_time(const Step& step, double seconds);
   void publish();
@@ -72,6 +67,8 @@ class EngineCore {
   LoadedModel& model_;
   RankGroup* const ranks_;
   CommandBuffer commands_;
+  Arena arena_;
+  ThreadPool pool_;
   ModelRunner runner_;
   std::unique_ptr<PageStore> store_;
   Scheduler scheduler_;

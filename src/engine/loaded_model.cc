@@ -42,8 +42,10 @@ void LoadedModel::agree_with_ranks() {
 void LoadedModel::load() {
   if (std::exchange(loaded_, true)) return;
   const auto read = [this] {
+    // First, so that a bad table is found before the long part.
+    weights_.model->read_tables(checkpoint);
     ThreadPool pool(plan.threads);
-    weights_.load(plan.expert_slots, {kernels, pool}, options.progress);
+    weights_.cpu.load(plan.expert_slots, {kernels, pool}, options.progress);
   };
   if (options.ranks == nullptr) return read();
   if (leads_others()) CommandBuffer().send(*options.ranks, Command::kLoad);
@@ -66,7 +68,7 @@ Digest LoadedModel::cache_identity(const std::filesystem::path& cache_dir) const
 std::vector<std::span<const std::byte>> LoadedModel::resident_buffers() const {
   std::vector<std::span<const std::byte>> buffers = arena_.large_buffers();
   // The experts' slots are laid out last, and are empty at first unless all fit.
-  if (!weights_.experts.all_in_memory() && !buffers.empty()) buffers.pop_back();
+  if (!experts().all_in_memory() && !buffers.empty()) buffers.pop_back();
   return buffers;
 }
 

@@ -3,7 +3,7 @@
 #include "base/hash.h"
 #include "engine/memory_plan.h"
 #include "engine/trace_file.h"
-#include "model/weights.h"
+#include "engine/weights.h"
 
 namespace lockstep {
 
@@ -33,7 +33,9 @@ class LoadedModel {
   // Large buffers of weights that are in memory, for probing the memory's speed.
   std::vector<std::span<const std::byte>> resident_buffers() const;
 
-  const Config& config() const { return weights_.config; }
+  const Config& config() const { return weights_.cpu.config; }
+  const CacheSpec& cache_spec() const { return weights_.model->cache_spec; }
+  const ExpertStore& experts() const { return weights_.cpu.experts; }
   Weights& weights() { return weights_; }
 
   const Options options;

@@ -8,7 +8,7 @@
 #include "base/topology.h"
 #include "cache/disk/disk_cache.h"
 #include "cache/prefix_cache.h"
-#include "engine/executor/executor.h"
+#include "engine/executor/model_runner.h"
 
 namespace lockstep {
 namespace {
@@ -58,7 +58,6 @@ SchedulerConfig wanted_config(const Config& config, const Options& options) {
   limits.max_depth = std::min(choose_depth(config, options), limits.max_rows - 1);
   limits.adaptive_depth = !options.num_speculative_tokens;
   limits.lookahead = limits.max_depth > 0 ? drafter_lookahead(config, limits.max_depth) : 0;
-  limits.window = config.window;
   limits.prefix_caching = options.enable_prefix_caching;
 
   const int context_pages = ceil_div(limits.max_model_len, kPageTokens);
@@ -70,19 +69,17 @@ SchedulerConfig wanted_config(const Config& config, const Options& options) {
   return limits;
 }
 
-uint64_t cache_bytes(const CacheLayout& layout, const SchedulerConfig& limits) {
+uint64_t cache_bytes(const CacheSpec& layout, const SchedulerConfig& limits) {
   Arena arena(Arena::Mode::kCount);
-  const KvCache cache(layout, limits.pool_pages(), arena);
+  const KvCache cache(layout.page_bytes, limits.pool_pages(), arena);
   return arena.bytes();
 }
 
 uint64_t scratch_bytes(Weights& weights, const SchedulerConfig& limits, int threads) {
   Arena arena(Arena::Mode::kCount);
   ThreadPool pool(1);
-  const KvCache cache(CacheLayout(weights.config, weights.precision), {}, arena);
-  const Executor executor(weights, cache, {kernels_for(Isa::kPortable), pool}, limits, threads,
-                          arena);
-  return arena.bytes();
+  const ModelRunner runner(weights, limits, {kernels_for(Isa::kPortable), pool}, threads, arena);
+  return arena.bytes() - cache_bytes(weights.model->cache_spec, limits);
 }
 
 // One sequence, of the length that was asked for or else of a few pages, and no restore point.
@@ -97,7 +94,7 @@ SchedulerConfig least_config(SchedulerConfig limits, const Options& options) {
 
 // Grows `least` towards `wanted` within the budget. Each part in turn may take a share of what is
 // left, and a second round hands out the rest.
-SchedulerConfig fit_caches(const CacheLayout& layout, const SchedulerConfig& least,
+SchedulerConfig fit_caches(const CacheSpec& layout, const SchedulerConfig& least,
                            const SchedulerConfig& wanted, uint64_t budget) {
   SchedulerConfig limits = least;
   const auto grow = [&](int SchedulerConfig::*count, int most, uint64_t divisor) {
@@ -143,20 +140,21 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
   plan.place = place;
   plan.threads = options.threads.value_or(default_threads());
   check_range("--threads", plan.threads, 1, kMostThreads);
-  const SchedulerConfig wanted = wanted_config(checkpoint.config(), options);
-  const SchedulerConfig least = least_config(wanted, options);
+  SchedulerConfig wanted = wanted_config(checkpoint.config(), options);
 
   Arena dense(Arena::Mode::kCount);
   Weights weights(checkpoint, options.precision, wanted.max_depth > 0, dense, place);
-  const CacheLayout layout(weights.config, options.precision);
-  const uint64_t slot_bytes = weights.experts.slot_bytes();
-  plan.experts = weights.experts.count();
+  const CacheSpec& layout = weights.model->cache_spec;
+  wanted.pools = layout.pools;
+  const SchedulerConfig least = least_config(wanted, options);
+  const uint64_t slot_bytes = weights.cpu.experts.slot_bytes();
+  plan.experts = weights.cpu.experts.count();
   plan.bytes_per_token = weights.bytes_per_token();
   plan.budget = (options.memory ? *options.memory : available_memory()) / place.ranks_on_host;
   plan.dense_bytes = dense.bytes();
   plan.scratch_bytes = scratch_bytes(weights, wanted, plan.threads);
   plan.program_bytes =
-      program_bytes(checkpoint, options, plan.threads) + weights.experts.staging_bytes();
+      program_bytes(checkpoint, options, plan.threads) + weights.cpu.experts.staging_bytes();
 
   const uint64_t least_cache = cache_bytes(layout, least);
   if (options.kv_cache_memory.value_or(least_cache) < least_cache) {

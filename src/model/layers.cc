@@ -1,74 +1,116 @@
 #include "model/layers.h"
 
-#include <algorithm>
+#include "base/timeline.h"
 
 namespace lockstep {
 namespace {
 
-int most_products(const Config& config) {
-  return std::max({2 * (config.experts + 1), config.output_groups, 6});
-}
+constexpr size_t kLongestList = 8;
 
-int most_k_slices(const Config& config) {
-  return std::max({kStreams * config.hidden_size / block_unit(config.hidden_size),
-                   ceil_div(config.hidden_size, kSplitKCols), config.output_groups});
-}
-
-// More than the epilogues of any one loop have.
-int most_units(const Config& config) {
-  return (config.experts + 1) * ceil_div(config.expert_width, kBlockCols) + config.heads +
-         config.index_heads + 1 + config.output_groups * ceil_div(config.output_rank, kBlockCols) +
-         ceil_div(config.hidden_size, kBlockCols);
+template <typename T>
+List<T> join(std::vector<T>& joined, List<T> first, List<T> second) {
+  joined.assign(first.begin(), first.end());
+  joined.insert(joined.end(), second.begin(), second.end());
+  return joined;
 }
 
 }  // namespace
 
-Layers::Layers(Weights& model_weights, const KvCache& cache, const CpuContext& machine,
-               Scratch& scratch)
-    : weights(model_weights),
-      products(scratch, most_products(weights.config), most_k_slices(weights.config),
-               most_units(weights.config)),
-      exchange(machine.ranks, weights.sharding.place, scratch.arena()),
-      residual(weights.config, scratch),
-      attention(weights.config, weights.sharding, scratch),
-      moe(weights.config, model_weights.experts, scratch, attention.largest_buffer()),
-      head(weights.config, scratch),
-      cache_(cache),
-      machine_(machine),
-      plain_rotary_(weights.config, false),
-      compressed_rotary_(weights.config, true),
-      rotations_(scratch.rows<Rotation>(2)) {}
-
-Pass Layers::begin(const StepPlan& plan, bool by_rows) {
-  const Pass pass = {weights.config,
-                     machine_,
-                     machine_.kernels,
-                     plan,
-                     cache_,
-                     products,
-                     exchange,
-                     weights.sharding,
-                     observer,
-                     rotations_,
-                     by_rows ? Split::divided(plan.rows) : Split::everyone(plan.rows)};
-  pass.for_all_rows([&](int row) {
-    rotations_[row][0] = plain_rotary_.at(plan.positions[row]);
-    rotations_[row][1] = compressed_rotary_.at(plan.positions[row]);
-  });
-  return pass;
+Layers::Layers(const Config& model_config, Backend& model_backend, const Capacity& capacity)
+    : config(model_config),
+      backend(model_backend),
+      streams(backend.allocate({kStreams * config.hidden_size}, Scope::kOwner)),
+      x(backend.allocate_activations({config.hidden_size}, Scope::kOwner)),
+      q_latent(backend.allocate_activations({config.q_rank}, Scope::kOwner)),
+      collapsed(backend.allocate({config.hidden_size, 1, capacity.logit_rows}, Scope::kEveryone)),
+      logits(backend.allocate({config.vocab_size, 1, capacity.logit_rows}, Scope::kHost)),
+      kv_(backend.allocate({config.head_dim}, Scope::kEveryone)),
+      heads_(backend.heads()) {
+  matmuls_.reserve(kLongestList);
+  row_ops_.reserve(kLongestList);
 }
 
-void Layers::run(const Pass& pass, const LayerWeights& layer, const LayerWeights* next) {
-  const int width = pass.config.hidden_size;
-  const Activations& attention_input = residual.read(pass, layer, layer.attention_mix);
-  pass.observe("attention input", layer.number, attention_input.values, width);
-  attention.run(pass, layer, attention_input, residual.writer(&layer.moe_mix));
+void Layers::embed(const Batch& batch, Table embedding) {
+  backend.embed(batch, embedding, {batch.plan->tokens, batch.plan->tokens + batch.rows}, streams);
+}
 
-  const Activations& moe_input = residual.read(pass, layer, layer.moe_mix);
-  pass.observe("expert input", layer.number, moe_input.values, width);
-  moe.run(pass, layer, moe_input,
-          residual.writer(next != nullptr ? &next->attention_mix : nullptr));
-  pass.observe("streams", layer.number, residual.streams(), kStreams * width);
+void Layers::read_attention_input(const Batch& batch, const LayerWeights& layer) {
+  backend.enter("hyper-connections", layer.number);
+  backend.read_streams(batch, streams, layer.attention_hc, x);
+  observe(batch, "attention input", layer.number, x);
+}
+
+RowOp Layers::window_store(const LayerWeights& layer) const {
+  return {.in = kv_, .norm = layer.kv_norm, .rope = layer.rope, .store = layer.window};
+}
+
+void Layers::project_and_store(const Batch& batch, const LayerWeights& layer, List<Matmul> more,
+                               List<RowOp> more_stores) {
+  backend.enter("attention inputs", layer.number);
+  backend.matmul(batch, join(matmuls_, more, {{layer.wq_a, x, q_latent}, {layer.wkv, x, kv_}}));
+  const RowOp normalize_latent = {.in = q_latent, .norm = layer.q_norm, .out = q_latent};
+  backend.map_rows(batch, join(row_ops_, {normalize_latent, window_store(layer)}, more_stores));
+  observe(batch, "window row", layer.number, kv_);
+}
+
+void Layers::make_queries(const Batch& batch, const LayerWeights& layer, List<Matmul> more) {
+  backend.enter("queries", layer.number);
+  const Matmul queries = {layer.wq_b, q_latent, heads_,
+                          HeadEpilogue{.rms = true, .rope = layer.rope}};
+  backend.matmul(batch, join(matmuls_, {queries}, more));
+  observe(batch, "queries", layer.number, heads_);
+}
+
+void Layers::attend(const Batch& batch, const LayerWeights& layer, const Field& entries,
+                    Buffer chosen) {
+  backend.enter("attention", layer.number);
+  backend.attend(batch, {heads_, layer.sinks, layer.rope, layer.window, entries, chosen});
+  observe(batch, "attention", layer.number, heads_);
+  backend.enter("attention output", layer.number);
+  const Buffer output =
+      backend.project_output(batch, heads_, layer.wo_a, layer.wo_b, {streams, &layer.ffn_hc});
+  observe(batch, "attention output", layer.number, output);
+}
+
+void Layers::run_experts(const Batch& batch, const LayerWeights& layer, const HcWeights* next) {
+  backend.enter("hyper-connections", layer.number);
+  backend.read_streams(batch, streams, layer.ffn_hc, x);
+  observe(batch, "expert input", layer.number, x);
+  backend.enter("router", layer.number);
+  const Routes routes = backend.route(batch, x, layer.ffn.gate);
+  observe(batch, "expert choice", layer.number, routes.experts);
+  observe(batch, "expert weights", layer.number, routes.weights);
+  backend.enter("experts", layer.number);
+  const Buffer output = backend.experts(batch, x, layer.ffn, {streams, next});
+  observe(batch, "experts", layer.number, output);
+  observe(batch, "streams", layer.number, streams);
+}
+
+void Layers::run_window_layer(const Batch& batch, const LayerWeights& layer) {
+  read_attention_input(batch, layer);
+  project_and_store(batch, layer);
+  make_queries(batch, layer);
+  attend(batch, layer);
+  run_experts(batch, layer, nullptr);
+}
+
+void Layers::fill_window(const Batch& batch, const LayerWeights& layer, Activations input) {
+  backend.matmul(batch, {{layer.wkv, input, kv_}});
+  backend.map_rows(batch, {window_store(layer)});
+}
+
+Rows<const float> Layers::run_head(const Batch& batch, const HcWeights& mix, Weight head,
+                                   List<int32_t> rows) {
+  backend.enter("head", Timeline::kNoLayer);
+  backend.logits(batch, streams, {mix, head, collapsed, logits}, rows);
+  return backend.read(batch.with_rows(static_cast<int>(rows.size())), logits).floats();
+}
+
+void Layers::observe(const Batch& batch, std::string_view operation, int layer,
+                     Buffer buffer) const {
+  if (!observer) return;
+  const HostRows rows = backend.read(batch, buffer);
+  observer({operation, layer, *batch.plan, rows.bytes, rows.row_bytes, rows.valid});
 }
 
 }  // namespace lockstep

@@ -1,37 +1,60 @@
 #pragma once
 
-#include "model/attention.h"
-#include "model/head.h"
-#include "model/hyper_connection.h"
-#include "model/moe.h"
+#include <vector>
+
+#include "backend/backend.h"
+#include "model/layer_weights.h"
+#include "model/observation.h"
 
 namespace lockstep {
 
-// The parts that the trunk and the drafters are both made of, with their buffers.
+// The stages that the trunk and the drafters are both made of, with their buffers. A layer is the
+// five from read_attention_input() to run_experts(). What it does about compressed entries is the
+// model's, and joins the same calls to the back end as `more`.
 class Layers {
  public:
-  Layers(Weights& model_weights, const KvCache& cache, const CpuContext& machine, Scratch& scratch);
+  Layers(const Config& model_config, Backend& model_backend, const Capacity& capacity);
 
-  // Starts work on a plan's rows. The plan must outlive the pass.
-  Pass begin(const StepPlan& plan, bool by_rows = false);
-  // Takes the streams through one layer. Naming the layer that will follow at once saves a barrier.
-  void run(const Pass& pass, const LayerWeights& layer, const LayerWeights* next = nullptr);
+  // Copies each token's embedding into all four streams.
+  void embed(const Batch& batch, Table embedding);
 
-  const Weights& weights;
+  void read_attention_input(const Batch& batch, const LayerWeights& layer);
+  // Everything that reads x directly. Each new row is in the cache's format before any is attended
+  // to.
+  void project_and_store(const Batch& batch, const LayerWeights& layer, List<Matmul> more = {},
+                         List<RowOp> more_stores = {});
+  void make_queries(const Batch& batch, const LayerWeights& layer, List<Matmul> more = {});
+  void attend(const Batch& batch, const LayerWeights& layer, const Field& entries = {},
+              Buffer chosen = {});
+  // Naming the hyper-connection that will read next saves a barrier.
+  void run_experts(const Batch& batch, const LayerWeights& layer, const HcWeights* next);
+
+  // A whole layer that sees only its window.
+  void run_window_layer(const Batch& batch, const LayerWeights& layer);
+  // Stores the rows' window rows and nothing else. A drafter needs no more of its context.
+  void fill_window(const Batch& batch, const LayerWeights& layer, Activations input);
+  // Leaves the logits of some rows of a gathered batch in `logits`, and returns them.
+  Rows<const float> run_head(const Batch& batch, const HcWeights& mix, Weight head,
+                             List<int32_t> rows);
+
+  void observe(const Batch& batch, std::string_view operation, int layer, Buffer buffer) const;
+
+  const Config& config;
+  Backend& backend;
   Observer observer;
-  MatmulQueue products;
-  Exchange exchange;
-  HyperConnections residual;
-  Attention attention;
-  Moe moe;
-  Head head;
+  const Buffer streams;
+  const Activations x;  // a sublayer's input
+  const Activations q_latent;
+  const Buffer collapsed;  // the head's mix of the streams, before its norm
+  const Buffer logits;
 
  private:
-  const KvCache& cache_;
-  const CpuContext machine_;
-  Rotary plain_rotary_;
-  Rotary compressed_rotary_;
-  Rows<Rotation> rotations_;
+  RowOp window_store(const LayerWeights& layer) const;
+
+  const Buffer kv_;
+  const Activations heads_;
+  std::vector<Matmul> matmuls_;
+  std::vector<RowOp> row_ops_;
 };
 
 }  // namespace lockstep

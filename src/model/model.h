@@ -1,35 +1,63 @@
 #pragma once
 
-#include <memory>
-#include <optional>
+// What the engine knows of a model.
 
-#include "model/drafter.h"
+#include <memory>
+
+#include "backend/backend.h"
+#include "backend/weight_loader.h"
+#include "checkpoint/checkpoint.h"
+#include "lockstep/arithmetic.h"
+#include "model/draft/drafter.h"
+#include "model/observation.h"
 
 namespace lockstep {
 
 // The forward pass over a batch of rows from any number of sequences. Prefill, decode and the
-// verification of drafts are all this one path. A model owns scratch only, so another can be made
-// over the same weights with other threads or kernels.
+// verification of drafts are all this one path.
 class Model {
  public:
-  Model(Weights& weights, const KvCache& cache, const CpuContext& machine, const PlanShape& shape,
-        bool drafting, Scratch& scratch);
+  virtual ~Model() = default;
 
-  // Runs the trunk, and stores the rows in the cache. See Pass for the two layouts.
-  void forward(const StepPlan& plan, bool by_rows = false);
-  // The logits of some rows of the last forward pass, at most capacity.logit_rows at a time.
-  Rows<float> logits(std::span<const int32_t> rows);
-
+  // Runs the trunk, and stores the rows in the cache.
+  virtual void forward(const StepPlan& plan) = 0;
+  // The logits of some rows of the last forward pass, at most capacity.logit_rows at a time. Only
+  // the process that samples gets them.
+  virtual Rows<const float> logits(std::span<const int32_t> rows) = 0;
   // Null unless the model is drafting.
-  Drafter* drafter() { return drafter_.get(); }
-  const MatmulQueue& products() const { return layers_.products; }
-  const Exchange& exchange() const { return layers_.exchange; }
-  void set_observer(Observer observer) { layers_.observer = std::move(observer); }
-
- private:
-  Layers layers_;
-  std::unique_ptr<Drafter> drafter_;
-  std::optional<Pass> pass_;
+  virtual Drafter* drafter() = 0;
+  virtual void set_observer(Observer observer) = 0;
 };
+
+// A model's parameters as a back end's handles, and the layout of its cache. Any number of models
+// can be made from them.
+class ModelWeights {
+ public:
+  // What a model is made for. `drafting` needs a config with a drafter.
+  struct Setting {
+    Backend& backend;
+    const Capacity& capacity;
+    const PlanShape& plan_shape;
+    bool drafting;
+    Arena& arena;  // the host's
+  };
+
+  virtual ~ModelWeights() = default;
+
+  // Reads what the model looks up on the host.
+  virtual void read_tables(const Checkpoint& checkpoint) = 0;
+  // Fills in what one row of a sequence of that length may see.
+  virtual void bound_reach(int positions, Capacity& capacity) const = 0;
+  virtual std::unique_ptr<Model> make_model(const Setting& setting) const = 0;
+
+  Config config;
+  CacheSpec cache_spec;
+  int32_t* hash_routes = nullptr;  // [hash layer, token, top-k]
+  uint64_t trunk_matrix_bytes = 0;
+};
+
+// Asks `loader` for the weights of the model that `config` describes. Reads nothing.
+std::unique_ptr<ModelWeights> lay_out_model(const Config& config, Precision precision,
+                                            WeightLoader& loader, Arena& arena);
 
 }  // namespace lockstep

@@ -3,19 +3,10 @@
 #include <algorithm>
 
 #include "base/integers.h"
+#include "base/rows.h"
 #include "parallel/rank_group.h"
 
 namespace lockstep {
-
-struct Range {
-  int begin = 0;
-  int end = 0;
-
-  int size() const { return std::max(0, end - begin); }
-  Range operator&(Range other) const {
-    return {std::max(begin, other.begin), std::min(end, other.end)};
-  }
-};
 
 // Which rank has which of `count` things.
 struct Split {

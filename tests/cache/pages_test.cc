@@ -4,6 +4,7 @@
 #include <random>
 #include <stdexcept>
 
+#include "cache/sample_pools.h"
 #include "support/files.h"
 
 namespace lockstep::testing {
@@ -34,29 +35,29 @@ TEST(PagePool, FreesAPageWithItsLastReference) {
 
 TEST(PagePools, KeepWhatTheNextTokenReadsAndLittleMore) {
   for (const int window : {3, 128, 200}) {
-    PagePools pools({9, 9, 9, 9}, window);
+    PagePools pools(sample_pools(window), {9, 9, 9, 9});
     BlockTables tables;
     for (int position = 0; position < 700; ++position) {
-      for (const PageKind kind : kPageKinds) pools.cover(tables, kind, position + 1);
+      for (const PoolId id : kPoolIds) pools.cover(tables, id, position + 1);
       // A DSpark block sees one row more than a token does. A ratio-4 entry pools two groups.
-      const PerKind<int> oldest = {std::max(0, position - window), 0,
+      const PerPool<int> oldest = {std::max(0, position - window), 0,
                                    std::max(0, position - position % 4 - 4),
                                    position - position % 128};
-      for (const PageKind kind : kPageKinds) {
-        ASSERT_EQ(tables[kind].first, oldest[kind] / page_tokens(kind)) << position;
-        ASSERT_EQ(tables[kind].end(), position / page_tokens(kind) + 1) << position;
+      for (const PoolId id : kPoolIds) {
+        ASSERT_EQ(tables[id].first, oldest[id] / page_tokens(id)) << position;
+        ASSERT_EQ(tables[id].end(), position / page_tokens(id) + 1) << position;
       }
       pools.release_passed(tables, position + 1);
     }
     pools.release_all(tables);
-    for (const PageKind kind : kPageKinds) EXPECT_EQ(pools[kind].available(), 9);
+    for (const PoolId id : kPoolIds) EXPECT_EQ(pools[id].available(), 9);
   }
 }
 
 TEST(PagePools, AuditFindsALeakAndAnUncountedHolder) {
-  PagePools pools({4, 4, 4, 4}, 128);
+  PagePools pools(sample_pools(128), {4, 4, 4, 4});
   BlockTables first;
-  pools.cover(first, kHistoryPages, 200);
+  pools.cover(first, kHistoryPool, 200);
   const BlockTables second = first;
   const auto audit = [&](const std::vector<const BlockTables*>& holders) {
     return error_of([&] { pools.audit(holders); });
@@ -64,18 +65,18 @@ TEST(PagePools, AuditFindsALeakAndAnUncountedHolder) {
   EXPECT_EQ(audit({&first}), "no error");
   EXPECT_CONTAINS(audit({}), "0 holders but 1 references");
   EXPECT_CONTAINS(audit({&first, &second}), "2 holders but 1 references");
-  for (const int32_t page : second[kHistoryPages].pages) pools[kHistoryPages].share(page);
+  for (const int32_t page : second[kHistoryPool].pages) pools[kHistoryPool].share(page);
   EXPECT_EQ(audit({&first, &second}), "no error");
 }
 
 // Sequences come and go, share each step's rows unevenly, and have drafts rejected.
-void simulate_working_set(const WorkingSet& set, std::mt19937& bits) {
+void simulate_working_set(const WorkingSet& set, const PoolSpecs& specs, std::mt19937& bits) {
   const auto up_to = [&](int most) { return static_cast<int>(bits() % (most + 1)); };
   constexpr int kLongest = 3000;
-  PerKind<int> sizes{};
-  for (const PageKind kind : kPageKinds) sizes[kind] = set.pages(kind);
-  sizes[kHistoryPages] = set.sequences * ((kLongest + set.step_rows) / kPageTokens + 1);
-  PagePools pools(sizes, set.window);
+  PerPool<int> sizes{};
+  for (const PoolId id : kPoolIds) sizes[id] = set.pages(specs[id]);
+  sizes[kHistoryPool] = set.sequences * ((kLongest + set.step_rows) / kPageTokens + 1);
+  PagePools pools(specs, sizes);
   std::vector<BlockTables> tables(set.sequences);
   std::vector<int> computed(set.sequences);
 
@@ -88,9 +89,9 @@ void simulate_working_set(const WorkingSet& set, std::mt19937& bits) {
     }
     for (int i = 0; i < set.sequences; ++i) {
       if (rows[i] == 0) continue;
-      for (const PageKind kind : kPageKinds) {
-        const int ahead = kind == kWindowPages ? set.lookahead : 0;
-        pools.cover(tables[i], kind, computed[i] + rows[i] + ahead);
+      for (const PoolId id : kPoolIds) {
+        const int ahead = id == kWindowPool ? set.lookahead : 0;
+        pools.cover(tables[i], id, computed[i] + rows[i] + ahead);
       }
     }
     for (int i = 0; i < set.sequences; ++i) {
@@ -114,7 +115,10 @@ TEST(WorkingSet, IsNeverExceeded) {
     for (const int step_rows : {1, 2, 3, 6, 15, 127, 130, 515}) {
       for (const int window : {1, 3, 128, 129, 200}) {
         for (const int lookahead : {0, 1, 5, 8}) {
-          ASSERT_NO_THROW(simulate_working_set({sequences, step_rows, window, lookahead}, bits))
+          const WorkingSet set = {sequences, step_rows, lookahead};
+          const PoolSpecs pairs = {window_pool(window), history_pool(), state_pool(2)};
+          ASSERT_NO_THROW(simulate_working_set(set, sample_pools(window), bits);
+                          simulate_working_set(set, pairs, bits))
               << sequences << " sequences, " << step_rows << " rows, window " << window
               << ", lookahead " << lookahead;
         }

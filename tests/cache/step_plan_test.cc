@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "cache/counted_new.h"
+#include "cache/sample_pools.h"
 
 namespace lockstep::testing {
 namespace {
@@ -36,9 +37,9 @@ struct RandomStep {
       for (int32_t& token : tokens[i]) token = up_to(shape.vocab_size - 1);
       const int start = std::array{up_to(2), 124 + up_to(8), up_to(2000)}[up_to(2)];
       const int last = start + static_cast<int>(tokens[i].size()) - 1;
-      for (const PageKind kind : kPageKinds) {
+      for (const PoolId kind : kPoolIds) {
         BlockTable& table = tables[i][kind];
-        table.first = first_needed_position(kind, start, shape.window) / page_tokens(kind);
+        table.first = sample_pools(shape.window)[kind].first_needed(start) / page_tokens(kind);
         for (; table.end() <= last / page_tokens(kind); unused.pop_back()) {
           table.pages.push_back(unused.back());
         }
@@ -68,18 +69,10 @@ std::map<std::string, std::span<int32_t>> arrays_of(const StepPlan& plan) {
   const size_t rows = shape.max_rows;
   const size_t chunks = shape.max_chunks;
   std::map<std::string, std::span<int32_t>> arrays = {
-      {"row_starts", {plan.row_starts, chunks + 1}},
-      {"tokens", {plan.tokens, rows}},
-      {"positions", {plan.positions, rows}},
-      {"chunk_of_row", {plan.chunk_of_row, rows}},
-      {"window_firsts", {plan.window_firsts, rows}},
-      {"window_lasts", {plan.window_lasts, rows}},
-      {"window_slots", {plan.window_slots, rows}},
-      {"short_state_slots", {plan.short_state_slots, rows}},
-      {"long_state_slots", {plan.long_state_slots, rows}},
-      {"short_entry_slots", {plan.short_entry_slots, rows}},
-      {"long_entry_slots", {plan.long_entry_slots, rows}}};
-  for (const PageKind kind : kPageKinds) {
+      {"row_starts", {plan.row_starts, chunks + 1}}, {"tokens", {plan.tokens, rows}},
+      {"positions", {plan.positions, rows}},         {"chunk_of_row", {plan.chunk_of_row, rows}},
+      {"window_firsts", {plan.window_firsts, rows}}, {"window_lasts", {plan.window_lasts, rows}}};
+  for (const PoolId kind : kPoolIds) {
     const std::string suffix = std::to_string(kind);
     arrays["table_starts" + suffix] = {plan.table_starts[kind], chunks + 1};
     arrays["first_pages" + suffix] = {plan.first_pages[kind], chunks};
@@ -98,11 +91,9 @@ void add_plain_row(const RandomStep& step, int chunk, int index, RowKind kind, P
   const int start = step.chunks[chunk].first_position;
   const int t = start + index;
   const int32_t token = step.tokens[chunk][index];
-  const BlockTables& tables = step.tables[chunk];
   plan["tokens"].push_back(token);
   plan["positions"].push_back(t);
   plan["chunk_of_row"].push_back(chunk);
-  plan["window_slots"].push_back(tables[kWindowPages].at(t / 128) * 128 + t % 128);
 
   const bool block = kind == RowKind::kDsparkBlock;
   const int newest = block ? start - 1 : t;
@@ -111,11 +102,6 @@ void add_plain_row(const RandomStep& step, int chunk, int index, RowKind kind, P
   plan["window_lasts"].push_back(block ? start + step.tokens[chunk].size() - 1 : t);
   if (kind != RowKind::kTrunk) return;
 
-  const int32_t history = tables[kHistoryPages].at(t / 128);
-  plan["short_state_slots"].push_back(tables[kShortStatePages].at(t / 4) * 4 + t % 4);
-  plan["long_state_slots"].push_back(tables[kLongStatePages].at(t / 128) * 128 + t % 128);
-  plan["short_entry_slots"].push_back(t % 4 == 3 ? history * 32 + t % 128 / 4 : -1);
-  plan["long_entry_slots"].push_back(t % 128 == 127 ? history : -1);
   const int top_k = step.shape.experts_per_token;
   for (int layer = 0; layer < step.shape.hash_layers; ++layer) {
     for (int i = 0; i < top_k; ++i) {
@@ -133,7 +119,7 @@ PlainPlan plain_plan(const RandomStep& step, RowKind kind) {
       add_plain_row(step, chunk, i, kind, plan);
     plan["row_starts"].push_back(plan["tokens"].size());
   }
-  for (const PageKind pool : kPageKinds) {
+  for (const PoolId pool : kPoolIds) {
     const std::string suffix = std::to_string(pool);
     std::vector<int32_t>& pages = plan["pages" + suffix];
     plan["table_starts" + suffix] = {0};
@@ -170,7 +156,7 @@ TEST(StepPlan, MatchesAPerTokenLoopForTheTrunk) { expect_plain_plans(RowKind::kT
 TEST(StepPlan, MatchesAPerTokenLoopForMtp) { expect_plain_plans(RowKind::kMtp); }
 TEST(StepPlan, MatchesAPerTokenLoopForDspark) { expect_plain_plans(RowKind::kDsparkBlock); }
 
-TEST(StepPlan, FindsEarlierEntriesAndGivesItsTablesBack) {
+TEST(StepPlan, FindsEarlierPagesAndGivesItsTablesBack) {
   for (uint32_t seed = 0; seed < 30; ++seed) {
     const RandomStep step(seed);
     Arena arena;
@@ -178,14 +164,11 @@ TEST(StepPlan, FindsEarlierEntriesAndGivesItsTablesBack) {
     plan.build(step.chunks);
     for (int chunk = 0; chunk < plan.chunks; ++chunk) {
       const BlockTables& tables = step.tables[chunk];
-      for (const PageKind kind : kPageKinds) {
+      for (const PoolId kind : kPoolIds) {
         ASSERT_EQ(plan.tables_of(chunk)[kind].first, tables[kind].first);
         ASSERT_TRUE(std::ranges::equal(plan.tables_of(chunk)[kind].pages, tables[kind].pages));
-      }
-      for (int t = 0; t < step.chunks[chunk].first_position; ++t) {
-        const int32_t page = tables[kHistoryPages].at(t / 128);
-        ASSERT_EQ(plan.entry_slot(4, chunk, t / 4), page * 32 + t % 128 / 4);
-        ASSERT_EQ(plan.entry_slot(128, chunk, t / 128), page);
+        for (int number = tables[kind].first; number < tables[kind].end(); ++number)
+          ASSERT_EQ(plan.page(kind, chunk, number), tables[kind].at(number));
       }
     }
   }

@@ -5,5 +5,3 @@ lockstep_test(engine
     same_bits_test.cc sampler_test.cc scheduler_test.cc simulation_test.cc stop_strings_test.cc
     trace_file_test.cc
   USES lockstep_diagnostics)
-
-include(verify.cmake)

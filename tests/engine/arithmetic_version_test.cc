@@ -1,6 +1,7 @@
 // Pages on disk outlive a release, and only kArithmeticVersion tells that they are out of date.
 
 #include "cache/disk/disk_cache.h"
+#include "cache/sample_pools.h"
 #include "engine/harness.h"
 
 namespace lockstep::testing {
@@ -28,10 +29,10 @@ uint64_t stored_page_checksum(const LoadedModel& model, const std::filesystem::p
                               const Tokens& tokens) {
   PrefixCache::Hold hold;
   PrefixCache::add_keys(hold, tokens);
-  const PerKind<size_t> sizes = CacheLayout(model.config(), model.options.precision).page_bytes;
-  std::vector<std::byte> history(sizes[kHistoryPages]);
-  std::vector<std::byte> window(sizes[kWindowPages]);
-  std::vector<std::byte> state(sizes[kShortStatePages]);
+  const PerPool<size_t> sizes = model.cache_spec().page_bytes;
+  std::vector<std::byte> history(sizes[kHistoryPool]);
+  std::vector<std::byte> window(sizes[kWindowPool]);
+  std::vector<std::byte> state(sizes[kShortStatePool]);
   using Parts = std::vector<std::span<std::byte>>;
   DiskCache disk(folder, model.options.cache_dir_size, model.cache_identity(folder));
   EXPECT_TRUE(disk.load(hold.keys[0], PagePart::kHistory, Parts{history}));

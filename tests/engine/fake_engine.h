@@ -6,6 +6,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "cache/sample_pools.h"
 #include "engine/harness.h"
 
 namespace lockstep::testing {
@@ -15,39 +16,51 @@ constexpr uint64_t stir(uint64_t a, uint64_t b) {
   return bits ^ bits >> 29;
 }
 
-// Keeps a word for each position in each kind of page, and reads and writes them where the model
+// Keeps a word for each position in each pool, and reads and writes them where the model
 // does. A log-probability is a hash of every word that its row sees, so a wrong, stale or missing
 // page shows.
 class FakeModel {
  public:
-  using Tables = PerKind<BlockTableView>;
+  using Tables = PerPool<BlockTableView>;
 
-  FakeModel(const PerKind<int>& pages, int window) : window_(window) {
-    for (const PageKind kind : kPageKinds) words_[kind].resize(pages[kind] * page_tokens(kind));
+  FakeModel(const PerPool<int>& pages, int window) : window_(window) {
+    for (const PoolId pool : kPoolIds) words_[pool].resize(pages[pool] * page_tokens(pool));
   }
 
-  std::span<std::byte> bytes_of(PageKind kind, int32_t page) {
+  PrefixCache::Disk backed_by(PageStore* store) {
+    PrefixCache::Disk disk = {store};
+    for (const PoolId id : kPoolIds) disk.page_bytes[id] = page_tokens(id) * sizeof(uint64_t);
+    disk.read_page = [this](PoolId id, int32_t page, std::span<std::byte> bytes) {
+      std::ranges::copy(bytes_of(id, page), bytes.begin());
+    };
+    disk.write_page = [this](PoolId id, int32_t page, std::span<std::byte> bytes) {
+      std::ranges::copy(bytes, bytes_of(id, page).begin());
+    };
+    return disk;
+  }
+
+  std::span<std::byte> bytes_of(PoolId pool, int32_t page) {
     return std::as_writable_bytes(
-        std::span(words_[kind]).subspan(page * page_tokens(kind), page_tokens(kind)));
+        std::span(words_[pool]).subspan(page * page_tokens(pool), page_tokens(pool)));
   }
 
-  uint64_t& at(const Tables& tables, PageKind kind, int position) {
-    const size_t index = position / page_tokens(kind) - tables[kind].first;
-    if (index >= tables[kind].pages.size()) throw std::logic_error("a table lacks a page");
-    return words_[kind].at(tables[kind].pages[index] * page_tokens(kind) +
-                           position % page_tokens(kind));
+  uint64_t& at(const Tables& tables, PoolId pool, int position) {
+    const size_t index = position / page_tokens(pool) - tables[pool].first;
+    if (index >= tables[pool].pages.size()) throw std::logic_error("a table lacks a page");
+    return words_[pool].at(tables[pool].pages[index] * page_tokens(pool) +
+                           position % page_tokens(pool));
   }
 
   void feed(const Tables& tables, int position, int32_t token) {
-    const uint64_t word = stir(position > 0 ? at(tables, kWindowPages, position - 1) : 0, token);
-    for (const PageKind kind : {kWindowPages, kShortStatePages, kLongStatePages}) {
-      at(tables, kind, position) = word;
+    const uint64_t word = stir(position > 0 ? at(tables, kWindowPool, position - 1) : 0, token);
+    for (const PoolId pool : {kWindowPool, kShortStatePool, kLongStatePool}) {
+      at(tables, pool, position) = word;
     }
     const int end = position + 1;
-    if (end % kGroupTokens != 0) return;
-    uint64_t entry = fold(tables, kShortStatePages, end - 2 * kGroupTokens, end, 1);
-    if (end % kPageTokens == 0) entry ^= fold(tables, kLongStatePages, end - kPageTokens, end, 1);
-    at(tables, kHistoryPages, end - kGroupTokens) = entry;
+    if (end % kShortGroup != 0) return;
+    uint64_t entry = fold(tables, kShortStatePool, end - 2 * kShortGroup, end, 1);
+    if (end % kPageTokens == 0) entry ^= fold(tables, kLongStatePool, end - kPageTokens, end, 1);
+    at(tables, kHistoryPool, end - kShortGroup) = entry;
   }
 
   // The id follows from the row's window word alone, so that a drafter can work it out.
@@ -56,19 +69,18 @@ class FakeModel {
   Token token_after(const Tables& tables, int position) {
     const int end = position + 1;
     const uint64_t seen =
-        stir(fold(tables, kWindowPages, end - window_, end, 1),
-             fold(tables, kHistoryPages, 0, end / kGroupTokens * kGroupTokens, kGroupTokens));
-    return {successor(at(tables, kWindowPages, position)), static_cast<float>(seen >> 40)};
+        stir(fold(tables, kWindowPool, end - window_, end, 1),
+             fold(tables, kHistoryPool, 0, end / kShortGroup * kShortGroup, kShortGroup));
+    return {successor(at(tables, kWindowPool, position)), static_cast<float>(seen >> 40)};
   }
 
   // The reply that a sequence gets with all pages to itself, and no scheduler.
   static std::vector<Token> plain_reply(Tokens tokens, int count, int window) {
     const int length = static_cast<int>(tokens.size());
-    Tokens numbers(ceil_div(length + count, kGroupTokens));
+    Tokens numbers(ceil_div(length + count, kShortGroup));
     std::iota(numbers.begin(), numbers.end(), 0);
-    PerKind<int> pages{};
-    for (const PageKind kind : kPageKinds)
-      pages[kind] = ceil_div(length + count, page_tokens(kind));
+    PerPool<int> pages{};
+    for (const PoolId pool : kPoolIds) pages[pool] = ceil_div(length + count, page_tokens(pool));
     FakeModel model(pages, window);
     Tables tables;
     tables.fill({0, numbers});
@@ -82,14 +94,14 @@ class FakeModel {
   }
 
  private:
-  uint64_t fold(const Tables& tables, PageKind kind, int first, int end, int step) {
+  uint64_t fold(const Tables& tables, PoolId pool, int first, int end, int step) {
     uint64_t sum = 0;
-    for (int i = std::max(0, first); i < end; i += step) sum = stir(sum, at(tables, kind, i));
+    for (int i = std::max(0, first); i < end; i += step) sum = stir(sum, at(tables, pool, i));
     return sum;
   }
 
   int window_;
-  PerKind<std::vector<uint64_t>> words_;
+  PerPool<std::vector<uint64_t>> words_;
 };
 
 // A disk in memory, on which entries can go bad.
@@ -131,7 +143,7 @@ inline SchedulerConfig roomy_config() {
           .max_rows = 256,
           .max_depth = 3,
           .lookahead = 4,
-          .window = 128,
+          .pools = sample_pools(128),
           .history_pages = 1024,
           .restore_points = 1024};
 }
@@ -140,10 +152,8 @@ class FakeEngine {
  public:
   explicit FakeEngine(const SchedulerConfig& limits, PageStore* disk = nullptr)
       : scheduler_config(limits),
-        model_(scheduler_config.pool_pages(), scheduler_config.window),
-        scheduler(scheduler_config, {disk, [this](PageKind kind, int32_t page) {
-                                       return model_.bytes_of(kind, page);
-                                     }}) {}
+        model_(scheduler_config.pool_pages(), scheduler_config.pools[kWindowPool].lookback),
+        scheduler(scheduler_config, model_.backed_by(disk)) {}
 
   Recorded submit(Tokens prompt, int reply_tokens, bool scored = false) {
     Sampling sampling = {.max_tokens = reply_tokens};
@@ -185,7 +195,7 @@ class FakeEngine {
     const auto prompt = sequence.known().first(sequence.settings.prompt_length);
     return FakeModel::plain_reply({prompt.begin(), prompt.end()},
                                   sequence.max_length - sequence.settings.prompt_length,
-                                  scheduler_config.window);
+                                  scheduler_config.pools[kWindowPool].lookback);
   }
 
   // Runs a request to its end, and checks its reply.
@@ -220,13 +230,13 @@ class FakeEngine {
     if (item.sampled.empty()) return;
     const int length = item.length + static_cast<int>(item.sampled.size());
     item.next_drafts = std::clamp(item.max_length - length - 1, 0, depth);
-    uint64_t word = model_.at(item.tables, kWindowPages, length - 2);
+    uint64_t word = model_.at(item.tables, kWindowPool, length - 2);
     for (int i = length; i < length + item.next_drafts; ++i) {
       word = stir(word, item.tokens[i - 1]);
       item.tokens[i] = FakeModel::successor(word) + (random_() % 4 == 0 ? 1 : 0);
     }
     for (int i = 0; i < scheduler_config.lookahead; ++i) {
-      model_.at(item.tables, kWindowPages, length - 1 + i) = random_();
+      model_.at(item.tables, kWindowPool, length - 1 + i) = random_();
     }
   }
 

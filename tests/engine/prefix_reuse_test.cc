@@ -26,7 +26,7 @@ TEST(PrefixReuse, ANearMatchRecomputesAtMostAPage) {
 TEST(PrefixReuse, ReachesWithinAPageAroundEveryBoundaryAndAfterARestart) {
   for (const int window : {37, 128, 200}) {
     SchedulerConfig scheduler_config = roomy_config();
-    scheduler_config.window = window;
+    scheduler_config.pools = sample_pools(window);
     FakeDisk disk;
     FakeEngine engine(scheduler_config, &disk);
     const Recorded turn = engine.run(random_tokens(200, 1), 312);

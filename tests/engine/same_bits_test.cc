@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "cache/sample_pools.h"
 #include "engine/harness.h"
 
 namespace lockstep::testing {
@@ -122,16 +123,16 @@ TEST_P(SameBits, InShuffledPages) {
   }
   core->run_until_idle();
 
-  PerKind<bool> shuffled{};
+  PerPool<bool> shuffled{};
   core->executor().model().set_observer([&](const Observation& seen) {
-    for (const PageKind kind : kPageKinds) {
-      const std::span<const int32_t> pages = seen.plan.tables_of(0)[kind].pages;
+    for (const PoolId id : kPoolIds) {
+      const std::span<const int32_t> pages = seen.plan.tables_of(0)[id].pages;
       const auto jumps = [](int32_t page, int32_t next) { return next != page + 1; };
-      shuffled[kind] = shuffled[kind] || std::ranges::adjacent_find(pages, jumps) != pages.end();
+      shuffled[id] = shuffled[id] || std::ranges::adjacent_find(pages, jumps) != pages.end();
     }
   });
   expect_plain_result(model_, *core);
-  EXPECT_TRUE(shuffled[kWindowPages] && shuffled[kHistoryPages] && shuffled[kShortStatePages]);
+  EXPECT_TRUE(shuffled[kWindowPool] && shuffled[kHistoryPool] && shuffled[kShortStatePool]);
 }
 
 TEST_P(SameBits, WithExpertsOnDisk) {
@@ -146,7 +147,7 @@ TEST_P(SameBits, WithUnusedRowsPoisoned) {
   constexpr std::byte kPoison{0xFF};
   for (const int depth : {0, kDepth}) {
     const auto core = model_.core({.rows = 50, .sequences = 2, .depth = depth});
-    const std::vector<Scratch::Buffer>& buffers = core->executor().scratch().buffers();
+    const std::vector<Scratch::Allocation>& buffers = core->runner().scratch().buffers();
     const int lookahead = depth > 0 ? drafter_lookahead(model_.config(), depth) : 0;
     std::optional<int> active;
     size_t checked_bytes = 0;
@@ -154,7 +155,7 @@ TEST_P(SameBits, WithUnusedRowsPoisoned) {
       if (!active) active = seen.plan.rows + lookahead;
     });
     before_step_ = [&] {
-      for (const Scratch::Buffer& buffer : buffers) {
+      for (const Scratch::Allocation& buffer : buffers) {
         const std::span all(buffer.data, buffer.rows * buffer.row_bytes);
         if (active && *active * buffer.rows_per_token < buffer.rows) {
           const std::span rest = all.subspan(*active * buffer.rows_per_token * buffer.row_bytes);

@@ -52,8 +52,7 @@ std::vector<double> softmax_of(std::vector<double> logits, double temperature) {
 TEST(Sampler, HelpersDoNotChangeTheToken) {
   constexpr int kVocabulary = 10007;
   Arena arena;
-  Scratch scratch(arena, {}, Precision::kInt8);
-  const Sampler sampler(kVocabulary, kernels_for(Isa::kAuto), scratch);
+  const Sampler sampler(kVocabulary, kernels_for(Isa::kAuto), 1, arena);
   std::vector<float> logits(round_up(kVocabulary, kLanes));
   for (int i = 0; i < kVocabulary; ++i) logits[i] = static_cast<float>(i * 17 % 37) / 8;
   ThreadPool pool(3);
@@ -141,8 +140,7 @@ class SamplerTest : public ::testing::Test {
   Tokens context_ = {13, 2, 26, 26, 15, 15, 15, 9};
   std::vector<uint32_t> allowed_;
   Arena arena_;
-  Scratch scratch_{arena_, {}, Precision::kF32};
-  const Sampler sampler_{kVocabulary, kernels_for(Isa::kAuto), scratch_};
+  const Sampler sampler_{kVocabulary, kernels_for(Isa::kAuto), 1, arena_};
 };
 
 TEST_F(SamplerTest, Temperature) {

@@ -89,8 +89,8 @@ TEST(Simulation, ThousandsOfRequestsEndWithThePlainResult) {
                        .max_sequences = 5,
                        .max_rows = std::array{23, 64, 129, 400}[seed % 4],
                        .max_depth = depth,
-                       .lookahead = std::max(depth, kGroupTokens),
-                       .window = std::array{128, 37, 200}[seed % 3],
+                       .lookahead = std::max(depth, kShortGroup),
+                       .pools = sample_pools(std::array{128, 37, 200}[seed % 3]),
                        .history_pages = 5 + static_cast<int>(seed % 5),
                        .restore_points = seed == 1 ? 0 : 1 + static_cast<int>(seed % 6)},
                       seed % 2 == 1 ? &disk : nullptr);

@@ -157,7 +157,7 @@ std::vector<uint64_t> collectives_by_layer(TestModel& model, int tokens) {
   uint64_t before = 0;
   core->executor().model().set_observer([&](const Observation& seen) {
     if (seen.operation != "streams") return;
-    const uint64_t now = core->executor().model().exchange().collectives();
+    const uint64_t now = core->runner().backend().counters().collectives;
     counts.push_back(now - std::exchange(before, now));
   });
   model.run(*core, random_tokens(tokens, 6), greedy_sampling(1));
@@ -172,7 +172,7 @@ TEST(OnRanks, ALayerTakesFourCollectivesByHeadsAndSixByRows) {
       const int least_rows = ranks * model.loaded.plan.scheduler_config.least_owned_rows;
       EXPECT_EQ(collectives_by_layer(model, 1), (Counts{4, 4, 4}));
       EXPECT_EQ(collectives_by_layer(model, least_rows), (Counts{6, 6, 6}));
-      // An indexer that has to choose shares its queries and its scores.
+      // An indexer that has to choose shares its queries and its best keys.
       model.loaded.plan.scheduler_config.least_owned_rows = kAlwaysByHeads;
       EXPECT_EQ(collectives_by_layer(model, 40), (Counts{4, 6, 4}));
     });

@@ -7,12 +7,13 @@
 #include "base/system_limits.h"
 #include "diagnostics/bench/disk_probe.h"
 #include "diagnostics/bench/machine_limits.h"
+#include "diagnostics/bench/synthetic_cache.h"
 
 namespace lockstep {
 
 namespace {
 
-RunConfig arrangement_for(const LoadedModel& model, const BenchmarkSettings& settings) {
+RunConfig run_config_for(const LoadedModel& model, const BenchmarkSettings& settings) {
   if (model.options.ranks != nullptr && (settings.synthetic_cache || settings.rehearsed_threads))
     fail("--synthetic-cache and --rehearse-threads work on one rank. Leave out --tp.");
   RunConfig run_config = RunConfig::planned(model);
@@ -32,7 +33,7 @@ RunConfig arrangement_for(const LoadedModel& model, const BenchmarkSettings& set
 }  // namespace
 
 Benchmark::Benchmark(LoadedModel& model, const BenchmarkSettings& settings)
-    : model_(model), settings_(settings), core_(model, arrangement_for(model, settings)) {
+    : model_(model), settings_(settings), core_(model, run_config_for(model, settings)) {
   core_.pool().pin_caller();
 }
 
@@ -75,12 +76,13 @@ Measurement Benchmark::measure(const std::function<bool()>& going_on) {
     result.tokens += sign * static_cast<double>(statistics.completion_tokens);
     result.accepted_drafts += sign * static_cast<double>(statistics.accepted_drafts);
     result.rejected_drafts += sign * static_cast<double>(statistics.rejected_drafts);
-    result.weight_bytes += sign * static_cast<double>(executor.model().products().bytes_read());
-    result.multiply_adds += sign * static_cast<double>(executor.model().products().multiply_adds());
-    result.collectives += sign * static_cast<double>(executor.model().exchange().collectives());
-    result.bytes_sent += sign * static_cast<double>(executor.model().exchange().bytes_sent());
+    const WorkCounters work = core_.runner().backend().counters();
+    result.weight_bytes += sign * static_cast<double>(work.weight_bytes);
+    result.multiply_adds += sign * static_cast<double>(work.multiply_adds);
+    result.collectives += sign * static_cast<double>(work.collectives);
+    result.bytes_sent += sign * static_cast<double>(work.bytes_sent);
     result.plan_seconds += sign * executor.plan_seconds();
-    const ExpertStore& experts = model_.weights().experts;
+    const ExpertStore& experts = model_.experts();
     result.disk_bytes += sign * static_cast<double>(experts.disk_bytes());
     if (!experts.all_in_memory())
       result.disk_bandwidth += measure_disk_bandwidth(model_.checkpoint) / 2;
@@ -104,8 +106,11 @@ void Benchmark::reach(int depth) {
   const auto sequence = submit(prompt_of(depth, 1), 1);
   // The last page is computed, so that the window and the compressors' states are real.
   const int synthetic_end = depth - kPageTokens - model_.plan.scheduler_config.max_rows;
-  while (settings_.synthetic_cache && std::max(from, sequence->computed) <= synthetic_end)
-    core_.synthetic_step();
+  while (settings_.synthetic_cache && std::max(from, sequence->computed) <= synthetic_end) {
+    core_.pretend_step([&](const Step& step) {
+      fill_synthetic_cache(step, model_.cache_spec(), core_.runner().backend(), model_.kernels);
+    });
+  }
   core_.run_until_idle();
 }
 
@@ -178,7 +183,7 @@ double Benchmark::draft_gain(int tokens) {
   constexpr size_t kTokensPerTurn = 8;
   RunConfig small = RunConfig::planned(model_);
   small.scheduler_config = {.max_model_len = tokens + 1,
-                            .window = small.scheduler_config.window,
+                            .pools = small.scheduler_config.pools,
                             .history_pages = ceil_div(tokens + 1, kPageTokens),
                             .prefix_caching = false,
                             .expert_slots = small.scheduler_config.expert_slots};

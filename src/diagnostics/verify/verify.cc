@@ -140,7 +140,8 @@ class Verifier {
     return made;
   }
 
-  std::unique_ptr<EngineCore> make_core(LoadedModel& model, const RunConfig& run_config) {
+  std::unique_ptr<EngineCore> make_core(LoadedModel& model, RunConfig run_config) {
+    if (settings_.adjust) settings_.adjust(run_config);
     auto core = std::make_unique<EngineCore>(model, run_config);
     core->executor().set_tracer([this](const RowTrace& row) { book_.note(row); });
     return core;

@@ -5,7 +5,7 @@
 #include <functional>
 #include <string>
 
-#include "engine/loaded_model.h"
+#include "engine/engine_core.h"
 
 namespace lockstep {
 
@@ -13,6 +13,8 @@ struct VerifySettings {
   bool full = false;   // more prompts, depths and chunk sizes; slow on a real model
   std::string only{};  // runs the cases whose names contain this
   uint64_t seed = 0;
+  // Changes each case's RunConfig, which lets a test plant a fault. May be empty.
+  std::function<void(RunConfig&)> adjust{};
 };
 
 struct CaseReport {

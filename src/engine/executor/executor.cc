@@ -9,19 +9,6 @@
 namespace lockstep {
 namespace {
 
-// Prompts are scored this many rows at a time, at least.
-constexpr int kScoredRows = 32;
-
-Capacity capacity_of(const SchedulerConfig& scheduler_config, int threads) {
-  return {.rows = scheduler_config.max_rows +
-                  scheduler_config.max_sequences * scheduler_config.lookahead,
-          .logit_rows = std::max(std::min(kScoredRows, scheduler_config.max_rows),
-                                 scheduler_config.max_sequences * (scheduler_config.max_depth + 1)),
-          .positions = scheduler_config.max_model_len,
-          .threads = threads,
-          .expert_slots = scheduler_config.expert_slots};
-}
-
 PlanShape plan_shape(const Config& config, const SchedulerConfig& scheduler_config,
                      const Capacity& capacity) {
   PlanShape shape = {.max_rows = capacity.rows,
@@ -32,24 +19,23 @@ PlanShape plan_shape(const Config& config, const SchedulerConfig& scheduler_conf
                      .vocab_size = config.vocab_size,
                      .experts_per_token = config.experts_per_token};
   // Every sequence lists the pages that it shares.
-  shape.max_table_pages[kHistoryPages] =
+  shape.max_table_pages[kHistoryPool] =
       scheduler_config.max_sequences * ceil_div(scheduler_config.max_model_len, kPageTokens);
   return shape;
 }
 
 }  // namespace
 
-Executor::Executor(Weights& weights, const KvCache& cache, const CpuContext& machine,
-                   const SchedulerConfig& scheduler_config, int threads, Arena& arena)
+Executor::Executor(const ModelWeights& weights, Backend& backend, const Capacity& capacity,
+                   const SchedulerConfig& scheduler_config, const CpuContext& host, Arena& arena)
     : config_(weights.config),
-      machine_(machine),
-      place_(weights.sharding.place),
-      least_rows_to_split_(place_.ranks * scheduler_config.least_owned_rows),
-      scratch_(arena, capacity_of(scheduler_config, threads), weights.precision),
-      plan_(plan_shape(config_, scheduler_config, scratch_.capacity()), weights.hash_routes, arena),
-      model_(weights, cache, machine, plan_.shape, scheduler_config.max_depth > 0, scratch_),
-      sampler_(config_.vocab_size, machine.kernels, scratch_),
-      picked_(scratch_.capacity().logit_rows) {
+      host_(host),
+      place_(host.ranks != nullptr ? host.ranks->place() : Place{}),
+      plan_(plan_shape(config_, scheduler_config, capacity), weights.hash_routes, arena),
+      model_(weights.make_model(
+          {backend, capacity, plan_.shape, scheduler_config.max_depth > 0, arena})),
+      sampler_(config_.vocab_size, host.kernels, capacity.threads, arena),
+      picked_(capacity.logit_rows) {
   chunks_.reserve(scheduler_config.max_sequences);
   draft_jobs_.reserve(scheduler_config.max_sequences);
   outcomes_.reserve(2 * draft_jobs_.capacity());
@@ -67,10 +53,10 @@ void Executor::run(const Step& step) {
   plan_.build(chunks_);
   plan_seconds_ += planning.seconds();
 
-  model_.forward(plan_, place_.ranks > 1 && plan_.rows >= least_rows_to_split_);
+  model_->forward(plan_);
   for (int index = 0; index < plan_.chunks; ++index) score_prompt(index);
   sample_and_accept();
-  if (model_.drafter() == nullptr) return;
+  if (model_->drafter() == nullptr) return;
   if (place_.ranks > 1) share_sampled();
   draft(step.draft_depth);
 }
@@ -80,17 +66,16 @@ void Executor::score_prompt(int index) {
   const int prompt_length = item.settings.prompt_length;
 
   const int end = std::min(item.first_position + item.rows, prompt_length);
-  const int batch = scratch_.capacity().logit_rows;
+  const int batch = static_cast<int>(picked_.size());
   for (int first = std::max(item.first_position, item.first_scored); first < end; first += batch) {
     const int count = std::min(batch, end - first);
     logit_rows_.clear();
     for (int i = 0; i < count; ++i)
       logit_rows_.push_back(plan_.row_starts[index] + first + i - item.first_position);
-    const Rows<float> logits = model_.logits(logit_rows_);
+    const Rows<const float> logits = model_->logits(logit_rows_);
     if (!place_.leads()) continue;
     for (int i = 0; i < count; ++i) {
-      if (std::isnan(machine_.kernels.finite_max(logits[i], config_.vocab_size)))
-        item.failed = true;
+      if (std::isnan(host_.kernels.finite_max(logits[i], config_.vocab_size))) item.failed = true;
       if (item.logits_sink != nullptr)
         (*item.logits_sink)(first + i, {logits[i], logits[i] + config_.vocab_size});
     }
@@ -98,7 +83,7 @@ void Executor::score_prompt(int index) {
     if (!top) continue;
     // The logits at a position score the token after it.
     const int scored = std::min(count, prompt_length - 1 - first);
-    machine_.pool.run(scored, [&](int i, int thread) {
+    host_.pool.run(scored, [&](int i, int thread) {
       picked_[i].id = item.tokens[first + i + 1];
       sampler_.score(logits[i], *top, picked_[i], thread);
     });
@@ -115,12 +100,12 @@ void Executor::sample_and_accept() {
     for (int row = end - items_[index].drafts - 1; row < end; ++row) logit_rows_.push_back(row);
   }
   if (logit_rows_.empty()) return;
-  const Rows<float> logits = model_.logits(logit_rows_);
+  const Rows<const float> logits = model_->logits(logit_rows_);
   if (!place_.leads()) return;
 
-  machine_.pool.enter("sampling");
-  ThreadPool* const helpers = logit_rows_.size() == 1 ? &machine_.pool : nullptr;
-  machine_.pool.run(static_cast<int>(logit_rows_.size()), [&](int i, int thread) {
+  host_.pool.enter("sampling");
+  ThreadPool* const helpers = logit_rows_.size() == 1 ? &host_.pool : nullptr;
+  host_.pool.run(static_cast<int>(logit_rows_.size()), [&](int i, int thread) {
     const StepItem& item = items_[plan_.chunk_of_row[logit_rows_[i]]];
     const int length = plan_.positions[logit_rows_[i]] + 1;
     Token& token = picked_[i] = {};
@@ -151,7 +136,7 @@ void Executor::share_sampled() {
     outcomes_.push_back(static_cast<int32_t>(item.sampled.size()));
     outcomes_.push_back(item.sampled.empty() ? kNoToken : item.sampled.back().id);
   }
-  machine_.ranks->broadcast(std::as_writable_bytes(std::span(outcomes_)));
+  host_.ranks->broadcast(std::as_writable_bytes(std::span(outcomes_)));
   for (size_t i = 0; i < items_.size(); ++i) {
     const int32_t count = outcomes_[2 * i];
     items_[i].sampled.resize(count);
@@ -160,7 +145,7 @@ void Executor::share_sampled() {
 }
 
 void Executor::draft(int depth) {
-  machine_.pool.enter("drafter");
+  host_.pool.enter("drafter");
   draft_jobs_.clear();
   for (StepItem& item : items_) {
     const int length = item.length + static_cast<int>(item.sampled.size());
@@ -171,10 +156,10 @@ void Executor::draft(int depth) {
                            sampled ? length - 1 : item.first_position + item.rows - item.drafts,
                            item.next_drafts});
   }
-  model_.drafter()->draft(plan_, draft_jobs_, *this);
+  model_->drafter()->draft(plan_, draft_jobs_, *this);
 }
 
-void Executor::sample(int index, std::span<const int32_t> jobs, Rows<float> logits,
+void Executor::sample(int index, std::span<const int32_t> jobs, Rows<const float> logits,
                       std::span<int32_t> tokens) {
   const auto length_of = [&](int i) {
     return static_cast<int>(draft_jobs_[jobs[i]].tokens.size()) + index;
@@ -182,16 +167,16 @@ void Executor::sample(int index, std::span<const int32_t> jobs, Rows<float> logi
   const int count = static_cast<int>(jobs.size());
   for (int i = 0; i < count; ++i)
     trace(items_[jobs[i]], length_of(i), kDraftLogits, index, logits[i]);
-  machine_.pool.enter("sampling");
-  ThreadPool* const helpers = count == 1 ? &machine_.pool : nullptr;
-  machine_.pool.run(place_.leads() ? count : 0, [&](int i, int thread) {
+  host_.pool.enter("sampling");
+  ThreadPool* const helpers = count == 1 ? &host_.pool : nullptr;
+  host_.pool.run(place_.leads() ? count : 0, [&](int i, int thread) {
     const StepItem& item = items_[jobs[i]];
     const int32_t token = sampler_.sample(logits[i], item.settings, item.tokens.first(length_of(i)),
                                           nullptr, thread, helpers);
     // Any token will do as a draft, if the drafter has failed.
     tokens[i] = std::max(token, 0);
   });
-  if (place_.ranks > 1) machine_.ranks->broadcast(std::as_writable_bytes(tokens));
+  if (place_.ranks > 1) host_.ranks->broadcast(std::as_writable_bytes(tokens));
   for (int i = 0; i < count; ++i) items_[jobs[i]].tokens[length_of(i)] = tokens[i];
 }
 
@@ -204,7 +189,7 @@ void Executor::trace(const StepItem& item, int length, std::string_view operatio
 
 void Executor::set_tracer(Tracer tracer) {
   tracer_ = std::move(tracer);
-  model_.set_observer([this](const Observation& seen) {
+  model_->set_observer([this](const Observation& seen) {
     // A drafter's own rows are not a function of their tokens alone; its logits are traced instead.
     if (&seen.plan != &plan_) return;
     for (int row = seen.valid.begin; row < seen.valid.end; ++row) {

@@ -3,6 +3,7 @@
 #include "engine/scheduler/scheduler_config.h"
 #include "engine/scheduler/step.h"
 #include "model/model.h"
+#include "parallel/rank_group.h"
 
 namespace lockstep {
 
@@ -21,15 +22,14 @@ inline constexpr std::string_view kDraftLogits = "draft logits";
 // 0 alone samples, and tells the others what it picked.
 class Executor final : private DraftSampler {
  public:
-  // Its buffers are sized for `threads`.
-  Executor(Weights& weights, const KvCache& cache, const CpuContext& machine,
-           const SchedulerConfig& scheduler_config, int threads, Arena& arena);
+  // `host` samples.
+  Executor(const ModelWeights& weights, Backend& backend, const Capacity& capacity,
+           const SchedulerConfig& scheduler_config, const CpuContext& host, Arena& arena);
 
   void run(const Step& step);
 
   void set_tracer(Tracer tracer);
-  Model& model() { return model_; }
-  const Scratch& scratch() const { return scratch_; }
+  Model& model() { return *model_; }
   double plan_seconds() const { return plan_seconds_; }
 
  private:
@@ -37,18 +37,16 @@ class Executor final : private DraftSampler {
   void sample_and_accept();
   void share_sampled();
   void draft(int depth);
-  void sample(int index, std::span<const int32_t> jobs, Rows<float> logits,
+  void sample(int index, std::span<const int32_t> jobs, Rows<const float> logits,
               std::span<int32_t> tokens) override;
   void trace(const StepItem& item, int length, std::string_view operation, int layer,
              const float* logits) const;
 
   const Config& config_;
-  const CpuContext machine_;
+  const CpuContext host_;
   const Place place_;
-  const int least_rows_to_split_;
-  Scratch scratch_;
   StepPlan plan_;
-  Model model_;
+  std::unique_ptr<Model> model_;
   Sampler sampler_;
   Tracer tracer_;
   std::span<StepItem> items_;

@@ -76,13 +76,13 @@ auto better_by(const float* logits) {
 
 uint64_t noise_key(uint64_t seed, int choice) { return random_bits(random_bits(seed, 0), choice); }
 
-Sampler::Sampler(int vocab_size, const Kernels& kernels, Scratch& scratch)
+Sampler::Sampler(int vocab_size, const Kernels& kernels, int threads, Arena& arena)
     : vocab_size_(vocab_size),
       kernels_(kernels),
-      adjusted_(scratch.per_thread<float>(vocab_size)),
-      weights_(scratch.per_thread<float>(vocab_size)),
-      ids_(scratch.per_thread<int32_t>(vocab_size)),
-      counts_(scratch.per_thread<int32_t>(vocab_size)) {}
+      adjusted_(arena.take_rows<float>(threads, vocab_size)),
+      weights_(arena.take_rows<float>(threads, vocab_size)),
+      ids_(arena.take_rows<int32_t>(threads, vocab_size)),
+      counts_(arena.take_rows<int32_t>(threads, vocab_size)) {}
 
 int32_t Sampler::sample(const float* logits, const SamplerSettings& settings,
                         std::span<const int32_t> context, const uint32_t* allowed, int thread,

@@ -2,9 +2,10 @@
 
 #include <span>
 
+#include "base/arena.h"
+#include "base/rows.h"
 #include "kernels/cpu_context.h"
 #include "lockstep/request.h"
-#include "model/rows.h"
 
 namespace lockstep {
 
@@ -25,7 +26,7 @@ inline constexpr int32_t kNoToken = -1;
 // agree with the model, and a draft is accepted exactly when the model picks it anyway.
 class Sampler {
  public:
-  Sampler(int vocab_size, const Kernels& kernels, Scratch& scratch);
+  Sampler(int vocab_size, const Kernels& kernels, int threads, Arena& arena);
 
   // The token after `context`, or kNoToken if a logit is not finite. `allowed` has a bit for each
   // token, and may be null. A caller that is in no loop of the pool's can name it as `helpers`.

@@ -13,8 +13,7 @@ struct Envelope {
 struct ItemCounts {
   int32_t length, max_length, prompt_length, first_position, rows, drafts, samples, first_scored;
 
-  // A drafter goes back to the start of the group.
-  int first_token() const { return first_position / kGroupTokens * kGroupTokens; }
+  int first_token() const { return std::max(0, first_position - kMostTokensBefore); }
 };
 
 }  // namespace

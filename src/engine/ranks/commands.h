@@ -34,7 +34,7 @@ struct SharedOptions {
 };
 
 struct PageCommand {
-  PageKind kind;
+  PoolId pool;
   int32_t page;
   uint64_t bytes;
 };

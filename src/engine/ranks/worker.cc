@@ -2,7 +2,8 @@
 
 #include "base/error.h"
 #include "checkpoint/locate.h"
-#include "engine/engine_core.h"
+#include "engine/executor/model_runner.h"
+#include "engine/loaded_model.h"
 #include "engine/ranks/commands.h"
 
 namespace lockstep {
@@ -12,24 +13,31 @@ namespace {
 class Worker {
  public:
   Worker(LoadedModel& model, const SchedulerConfig& scheduler_config)
-      : runner_(model, {scheduler_config, model.plan.threads, model.options.isa}),
+      : pool_(model.plan.threads),
+        runner_(model.weights(), scheduler_config, {model.kernels, pool_, model.options.ranks},
+                pool_.threads(), arena_),
         items_(scheduler_config.max_sequences) {
     // Tokens lie at their positions, though only the step's own are filled in.
     tokens_.stride = scheduler_config.max_model_len + 2 * kMaxSpeculativeTokens + 1;
-    tokens_.data = runner_.arena.take<int32_t>(tokens_.stride * items_.size());
-    runner_.pool.pin_caller();
+    tokens_.data = arena_.take<int32_t>(tokens_.stride * items_.size());
+    pool_.pin_caller();
   }
 
-  void step(CommandBuffer& buffer) { runner_.executor.run(buffer.take_step(items_, tokens_)); }
+  void step(CommandBuffer& buffer) { runner_.executor().run(buffer.take_step(items_, tokens_)); }
 
-  void receive_page(RankGroup& ranks, const PageCommand& command) const {
-    ranks.broadcast(runner_.cache.page(command.kind, command.page).first(command.bytes));
+  void receive_page(RankGroup& ranks, const PageCommand& command) {
+    page_.resize(command.bytes);
+    ranks.broadcast(page_);
+    runner_.backend().write_page(command.pool, command.page, page_);
   }
 
  private:
+  Arena arena_;
+  ThreadPool pool_;
   ModelRunner runner_;
   std::vector<StepItem> items_;
   Rows<int32_t> tokens_;
+  std::vector<std::byte> page_;
 };
 
 }  // namespace

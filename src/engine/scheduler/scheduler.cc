@@ -27,7 +27,7 @@ bool has_ended(const std::shared_ptr<Sequence>& sequence) {
 
 Scheduler::Scheduler(const SchedulerConfig& config, PrefixCache::Disk disk)
     : config_(config),
-      pools_(config.pool_pages(), config.window),
+      pools_(config.pools, config.pool_pages()),
       prefixes_(pools_, config.restore_points, std::move(disk)),
       items_(config.max_sequences) {}
 
@@ -58,9 +58,9 @@ void Scheduler::drop_cancelled() {
 }
 
 bool Scheduler::cover_history(Sequence& sequence, int end) {
-  const int missing = ceil_div(end, kPageTokens) - sequence.tables[kHistoryPages].end();
+  const int missing = ceil_div(end, kPageTokens) - sequence.tables[kHistoryPool].end();
   if (!prefixes_.make_room(missing)) return false;
-  pools_.cover(sequence.tables, kHistoryPages, end);
+  pools_.cover(sequence.tables, kHistoryPool, end);
   return true;
 }
 
@@ -185,9 +185,8 @@ void Scheduler::fill_item(Sequence& sequence, StepItem& item, int draft_depth) {
   item.logits_sink = sequence.logits_sink ? &sequence.logits_sink : nullptr;
 
   const int end = item.first_position + item.rows;
-  pools_.cover(sequence.tables, kWindowPages, end + config_.lookahead);
-  pools_.cover(sequence.tables, kShortStatePages, end);
-  pools_.cover(sequence.tables, kLongStatePages, end);
+  for (const PoolId id : kPoolIds)
+    pools_.cover(sequence.tables, id, id == kWindowPool ? end + config_.lookahead : end);
   item.tables = view_of(sequence.tables);
 
   item.sampled.clear();
@@ -295,7 +294,7 @@ Statistics Scheduler::statistics() const {
   Statistics now = statistics_;
   now.running = running();
   now.waiting = static_cast<int>(waiting_.size());
-  const int spare = pools_[kHistoryPages].available() + prefixes_.idle_pages();
+  const int spare = pools_[kHistoryPool].available() + prefixes_.idle_pages();
   now.cache_usage = 1 - static_cast<double>(spare) / config_.history_pages;
   return now;
 }

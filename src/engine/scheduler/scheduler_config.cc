@@ -4,14 +4,15 @@
 
 namespace lockstep {
 
-PerKind<int> SchedulerConfig::pool_pages() const {
-  const WorkingSet working = {max_sequences, max_rows, window, lookahead};
-  PerKind<int> pages{};
-  for (const PageKind kind : kPageKinds) {
-    pages[kind] =
-        working.pages(kind) + restore_points * PrefixCache::restore_point_pages(kind, window);
+PerPool<int> SchedulerConfig::pool_pages() const {
+  const WorkingSet working = {max_sequences, max_rows, lookahead};
+  PerPool<int> pages{};
+  for (const PoolId id : kPoolIds) {
+    pages[id] = id == kHistoryPool
+                    ? history_pages
+                    : working.pages(pools[id]) +
+                          restore_points * PrefixCache::restore_point_pages(pools[id]);
   }
-  pages[kHistoryPages] = history_pages;
   return pages;
 }
 

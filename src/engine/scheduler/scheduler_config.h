@@ -14,7 +14,7 @@ struct SchedulerConfig {
   int max_depth = 0;  // of drafts
   bool adaptive_depth = false;
   int lookahead = 0;  // see drafter_lookahead()
-  int window = 1;
+  PoolSpecs pools{};
   int history_pages = 1;  // enough for one sequence of max_model_len, at least
   bool prefix_caching = true;
   int restore_points = 0;
@@ -24,7 +24,7 @@ struct SchedulerConfig {
   int least_owned_rows = 16;
 
   // Only history pages can run out: the other pools hold whatever may be asked of them.
-  PerKind<int> pool_pages() const;
+  PerPool<int> pool_pages() const;
 };
 
 }  // namespace lockstep

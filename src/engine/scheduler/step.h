@@ -16,6 +16,9 @@ using LogitsSink = std::function<void(int position, std::span<const float> logit
 // For each row that samples, a bit for each token that it may pick; null for any.
 using RowMasks = std::array<const uint32_t*, kMaxSpeculativeTokens + 1>;
 
+// How far before a step's first row a model or a drafter may read the tokens.
+inline constexpr int kMostTokensBefore = 8;
+
 // One sequence's part of a step.
 struct StepItem {
   // The `length` known tokens, then the drafts to verify, then room. The executor writes the tokens
@@ -29,7 +32,7 @@ struct StepItem {
   bool samples = false;  // whether the rows reach the end of the known tokens, and more are wanted
   int first_scored =
       0;  // the first position whose logits the request wants; past the prompt for none
-  PerKind<BlockTableView> tables;
+  PerPool<BlockTableView> tables;
   SamplerSettings settings;
   RowMasks masks{};
   const LogitsSink* logits_sink = nullptr;

@@ -1,0 +1,15 @@
+#pragma once
+
+// The operations that take each row by itself. See Backend for what they do.
+
+#include "backend/cpu/cpu_batch.h"
+
+namespace lockstep {
+
+void embed_rows(const CpuBatch& batch, Table table, List<int32_t> ids, Buffer out);
+void run_row_ops(const CpuBatch& batch, List<RowOp> ops);
+void run_compressors(const CpuBatch& batch, List<Compressor> compressors);
+// Row rows[i] becomes row i.
+void move_rows_up(const CpuBatch& batch, List<int32_t> rows, List<Buffer> buffers);
+
+}  // namespace lockstep

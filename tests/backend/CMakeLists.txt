@@ -1,0 +1,3 @@
+lockstep_test(backend
+  SOURCES matmul_queue_test.cc real_slices_test.cc selection_test.cc
+  USES lockstep_backend)
