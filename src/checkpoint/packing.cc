@@ -1,6 +1,5 @@
 #include "checkpoint/packing.h"
 
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <mutex>
@@ -28,21 +27,14 @@ const std::byte* read_into(std::vector<std::byte>& buffer, const FileRange& rang
   return buffer.data();
 }
 
-template <typename T>
-T element(const std::byte* data, size_t index) {
-  T value;
-  std::memcpy(&value, data + index * sizeof(T), sizeof(T));
-  return value;
-}
-
 float scale_at(ScaleFormat format, const std::byte* row, int index) {
   switch (format) {
     case ScaleFormat::kE8m0:
-      return std::bit_cast<float>(uint32_t{element<uint8_t>(row, index)} << 23);
+      return decode_e8m0(element_at<uint8_t>(row, index));
     case ScaleFormat::kF32:
-      return element<float>(row, index);
+      return element_at<float>(row, index);
   }
-  __builtin_unreachable();
+  wrong_format();
 }
 
 // Turns one row of an FP8 matrix's scales into a scale for each 32 columns.
@@ -53,11 +45,23 @@ void widen_fp8_scales(const StoredScales& stored, const std::byte* row, std::spa
   }
 }
 
+float float_at(WeightFormat format, const std::byte* data, int index) {
+  switch (format) {
+    case WeightFormat::kBf16:
+      return decode_bf16(element_at<uint16_t>(data, index));
+    case WeightFormat::kF32:
+      return element_at<float>(data, index);
+    case WeightFormat::kInt8:
+    case WeightFormat::kFp4:
+    case WeightFormat::kFp8:
+      break;
+  }
+  wrong_format();
+}
+
 void widen_floats(const StoredMatrix& stored, const std::byte* data, float* out) {
   for (int i = 0; i < stored.cols; ++i) {
-    out[i] = stored.format == WeightFormat::kBf16
-                 ? std::bit_cast<float>(uint32_t{element<uint16_t>(data, i)} << 16)
-                 : element<float>(data, i);
+    out[i] = float_at(stored.format, data, i);
     if (std::isnan(out[i])) fail_on_nan(stored.values);
   }
 }
@@ -66,7 +70,7 @@ void widen_floats(const StoredMatrix& stored, const std::byte* data, float* out)
 
 Matrix packed_shape(const StoredMatrix& stored, Precision precision) {
   WeightFormat format = stored.format;
-  if (format != WeightFormat::kFp4 && precision == Precision::kInt8) format = WeightFormat::kInt8;
+  if (precision == Precision::kInt8 && !has_integer_product(format)) format = WeightFormat::kInt8;
   return {format, stored.rows, stored.cols, stored.cols, nullptr};
 }
 

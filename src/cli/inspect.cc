@@ -14,22 +14,6 @@ namespace {
 // A cautious guess at the share of the read bandwidth that decoding reaches.
 constexpr double kExpectedShare = 0.75;
 
-std::string_view stored_name(WeightFormat format) {
-  switch (format) {
-    case WeightFormat::kInt8:
-      return "int8";
-    case WeightFormat::kFp4:
-      return "FP4";
-    case WeightFormat::kFp8:
-      return "F8_E4M3";
-    case WeightFormat::kBf16:
-      return "BF16";
-    case WeightFormat::kF32:
-      return "F32";
-  }
-  __builtin_unreachable();
-}
-
 std::string describe_shapes(const Checkpoint& checkpoint) {
   const Config& c = checkpoint.config();
   const auto layers_of = [&](int ratio) { return std::ranges::count(c.compress_ratios, ratio); };
@@ -46,7 +30,7 @@ std::string describe_shapes(const Checkpoint& checkpoint) {
                      c.output_groups, c.window) +
          fmt::format("  indexer     {} heads, top {}\n", c.index_heads, c.index_topk) +
          fmt::format("  experts     {} of width {} in {}, {} a token; {} hash layers\n", c.experts,
-                     c.expert_width, stored_name(expert_format), c.experts_per_token,
+                     c.expert_width, format_name(expert_format), c.experts_per_token,
                      c.hash_layers) +
          fmt::format("  drafter     {}\n", drafter);
 }

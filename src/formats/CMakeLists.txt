@@ -1,1 +1,1 @@
-# Headers only.
+# Headers only. They are tested with the kernels.

@@ -20,7 +20,7 @@ struct Matrix {
 
   int panels() const { return ceil_div(rows, kLanes); }
   int k_slices() const { return ceil_div(cols, k_slice_cols); }
-  int k_slice_blocks() const { return ceil_div(k_slice_cols, kBlockCols); }
+  int k_slice_blocks() const { return ceil_div(k_slice_cols, block_cols(format)); }
   int cols_of(int k_slice) const { return std::min(k_slice_cols, cols - k_slice * k_slice_cols); }
   size_t panel_bytes() const { return k_slice_blocks() * block_bytes(format); }
   size_t bytes() const { return panel_bytes() * panels() * k_slices(); }

@@ -18,8 +18,8 @@ struct Kernels {
   bool (*pack_panel)(const StoredPanel& source, WeightFormat format, std::byte* out);
   // Rounds to int8 with a scale for each 128 values. n is a multiple of 32.
   void (*quantize)(const float* x, int n, QuantizedBlock* out);
-  // outputs[r][0 : 16 panels] = weights . inputs[r]. The first takes kInt8 and kFp4, and the
-  // second all but kInt8.
+  // outputs[r][0 : 16 panels] = weights . inputs[r]. The first takes the formats that have an
+  // integer product, and the second all but kInt8.
   void (*multiply_quantized)(const PanelRange& weights, const QuantizedBlock* const* inputs,
                              float* const* outputs, int rows);
   void (*multiply_float)(const PanelRange& weights, const float* const* inputs,

@@ -22,18 +22,21 @@ class CheckpointPanel {
     for (const float scale : matrix.scales) exponents_.push_back(std::bit_cast<int>(scale) >> 23);
   }
 
+  StoredPanel source() const {
+    return {.format = matrix_.format,
+            .values = values_.data(),
+            .row_stride = stride_,
+            .rows = matrix_.rows,
+            .cols = matrix_.cols,
+            .fp8_scales = matrix_.scales.data(),
+            .fp4_scales = exponents_.data(),
+            .fp4_scale_stride = static_cast<size_t>(matrix_.groups())};
+  }
+
   std::vector<std::byte> pack(WeightFormat format, bool accepted = true) const {
-    const StoredPanel source = {.format = matrix_.format,
-                                .values = values_.data(),
-                                .row_stride = stride_,
-                                .rows = matrix_.rows,
-                                .cols = matrix_.cols,
-                                .fp8_scales = matrix_.scales.data(),
-                                .fp4_scales = exponents_.data(),
-                                .fp4_scale_stride = static_cast<size_t>(matrix_.groups())};
     const size_t bytes = ceil_div(matrix_.cols, kBlockCols) * block_bytes(format);
     return on_every_isa<std::byte>(bytes, [&](const Kernels& kernels, std::byte* out) {
-      EXPECT_EQ(kernels.pack_panel(source, format, out), accepted);
+      EXPECT_EQ(kernels.pack_panel(source(), format, out), accepted);
     });
   }
 
@@ -55,6 +58,50 @@ TEST(Pack, LaysOutEveryFormatWithRaggedRowsAndColumns) {
       }
     }
   }
+}
+
+// One panel by a format's scalar packer: pack_row(row, first column, words).
+template <typename PackRow>
+std::vector<std::byte> pack_by_rows(WeightFormat format, const PlainMatrix& matrix,
+                                    PackRow pack_row) {
+  const int blocks = ceil_div(matrix.cols, kBlockCols);
+  std::vector<std::byte> panel(blocks * block_bytes(format));
+  for (int block = 0; block < blocks; ++block) {
+    for (int row = 0; row < matrix.rows; ++row) {
+      std::vector<uint32_t> words(block_lines(format), ~0U);
+      pack_row(row, block * kBlockCols, words.data());
+      for (size_t line = 0; line < words.size(); ++line)
+        std::memcpy(&panel[block * block_bytes(format) + line * kLineBytes + row * 4], &words[line],
+                    4);
+    }
+  }
+  return panel;
+}
+
+// The kernels have vector forms of these two, and call the other formats' own.
+TEST(Pack, TheScalarFp4PackerGivesThePlainLayout) {
+  Draws draws(3);
+  const PlainMatrix matrix = random_matrix(WeightFormat::kFp4, 13, 288, draws);
+  const CheckpointPanel stored(matrix);
+  const auto pack_row = [&](int row, int first, uint32_t* words) {
+    WeightBlock<WeightFormat::kFp4>::pack_row(stored.source(), row, first, words);
+  };
+  EXPECT_TRUE(
+      equal_bytes(pack_by_rows(matrix.format, matrix, pack_row), matrix.packed(matrix.cols)));
+}
+
+TEST(Pack, TheScalarInt8PackerRecodesAsTheKernelsDo) {
+  Draws draws(4);
+  PlainMatrix matrix = random_matrix(WeightFormat::kFp8, 13, 288, draws);
+  std::fill_n(matrix.codes.begin(), matrix.cols, 0);
+  const auto pack_row = [&](int row, int first, uint32_t* words) {
+    float values[kBlockCols] = {};
+    for (int col = first; col < std::min(first + kBlockCols, matrix.cols); ++col)
+      values[col - first] = static_cast<float>(matrix.value(row, col));
+    WeightBlock<WeightFormat::kInt8>::pack_row(values, words);
+  };
+  EXPECT_TRUE(equal_bytes(pack_by_rows(WeightFormat::kInt8, matrix, pack_row),
+                          CheckpointPanel(matrix).pack(WeightFormat::kInt8)));
 }
 
 void expect_the_nearest_int8(WeightFormat stored) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// A matrix as plain codes and scales, laid out one value at a time as formats.h describes.
+// A matrix as plain codes and scales, laid out one value at a time as its format's header
+// describes.
 
 #include "formats/matrix.h"
 #include "kernels/harness.h"
@@ -103,9 +104,10 @@ inline uint32_t random_code(WeightFormat format, Draws& draws) {
     }
     case WeightFormat::kBf16:
       return std::bit_cast<uint32_t>(draws.within(1)) >> 16;
-    default:
+    case WeightFormat::kF32:
       return std::bit_cast<uint32_t>(draws.within(1));
   }
+  wrong_format();
 }
 
 // Scales are powers of two, up to `octaves` on either side of 1. FP8 rows share theirs, and an int8

@@ -14,17 +14,12 @@ struct Fp4Group {
 
 LOCKSTEP_INLINE Fp4Group round_to_fp4(const float* x) {
   const float largest = std::max(max_magnitude(x, kGroupCols), 6 * 0x1p-126F);
-  const uint32_t exponent = exponent_above(largest * (1.0F / 6));
-  const Floats inverse = splat(power_of_two(254 - exponent));
+  const uint32_t exponent = encode_e8m0_above(largest * (1.0F / 6));
+  const Floats inverse = splat(decode_e8m0(254 - exponent));
   return {{E2m1::encode(load(x) * inverse), E2m1::encode(load(x + kLanes) * inverse)}, exponent};
 }
 
-inline void store_index_key(const float* key, WeightFormat format, std::byte* block, int lane) {
-  std::byte* words = block + lane * 4;
-  if (format == WeightFormat::kF32) {
-    for (int i = 0; i < kBlockCols; ++i) std::memcpy(words + i * kLineBytes, key + i, 4);
-    return;
-  }
+inline void store_fp4_key(const float* key, std::byte* words) {
   uint8_t codes[kBlockCols];
   for (int group = 0; group < kBlockGroups; ++group) {
     const Fp4Group rounded = round_to_fp4(key + group * kGroupCols);
@@ -40,13 +35,29 @@ inline void store_index_key(const float* key, WeightFormat format, std::byte* bl
   }
 }
 
+inline void store_index_key(const float* key, WeightFormat format, std::byte* block, int lane) {
+  using enum WeightFormat;
+  std::byte* words = block + lane * 4;
+  switch (format) {
+    case kFp4:
+      return store_fp4_key(key, words);
+    case kF32:
+      for (int i = 0; i < kBlockCols; ++i) std::memcpy(words + i * kLineBytes, key + i, 4);
+      return;
+    case kInt8:
+    case kFp8:
+    case kBf16:
+      wrong_format();
+  }
+}
+
 inline void round_index_query(const float* query, IndexQuery* out) {
   out->doubled.int8_offset = 0;
   for (int group = 0; group < kBlockGroups; ++group) {
     const Fp4Group rounded = round_to_fp4(query + group * kGroupCols);
     store_group(round_to_words(E2m1::decode(rounded.codes[0]) * splat(2.0F)),
                 round_to_words(E2m1::decode(rounded.codes[1]) * splat(2.0F)), group, out->doubled);
-    out->scales[group] = power_of_two(rounded.exponent) * 0.25F;
+    out->scales[group] = decode_e8m0(rounded.exponent) * 0.25F;
   }
 }
 

@@ -7,19 +7,26 @@
 
 namespace lockstep::LOCKSTEP_ISA {
 
-// 16 values of a stored row, which is not FP4.
+// 16 values of a stored row.
+template <WeightFormat kStored>
 LOCKSTEP_INLINE Floats stored_values(const StoredPanel& source, const std::byte* row, int col) {
-  if (source.format == WeightFormat::kBf16) return as_floats(load_halves(row + 2 * col) << 16);
-  if (source.format == WeightFormat::kF32) return load(row + 4 * col);
-  return E4m3::decode(load_bytes(row + col)) * splat(source.fp8_scales[col / kGroupCols]);
+  if constexpr (kStored == WeightFormat::kBf16) {
+    return as_floats(load_halves(row + 2 * col) << 16);
+  } else if constexpr (kStored == WeightFormat::kF32) {
+    return load(row + 4 * col);
+  } else {
+    static_assert(kStored == WeightFormat::kFp8);
+    return E4m3::decode(load_bytes(row + col)) * splat(source.fp8_scales[col / kGroupCols]);
+  }
 }
 
-inline void recode_row(const StoredPanel& source, const std::byte* row, int first_col,
-                       uint32_t* words) {
+// The int8 format's pack_row(), from a stored row.
+template <WeightFormat kStored>
+void recode_row(const StoredPanel& source, const std::byte* row, int first_col, uint32_t* words) {
   float values[kBlockCols];
   for (int col = first_col; col < first_col + kBlockCols; col += kLanes) {
     store(values + (col - first_col),
-          col < source.cols ? stored_values(source, row, col) : zeros());
+          col < source.cols ? stored_values<kStored>(source, row, col) : zeros());
   }
   const Int8Scale scale = int8_scale(max_magnitude(values, kBlockCols));
   for (int col = 0; col < kBlockCols; col += kLanes) {
@@ -29,7 +36,8 @@ inline void recode_row(const StoredPanel& source, const std::byte* row, int firs
   words[32] = std::bit_cast<uint32_t>(scale.step);
 }
 
-// A checkpoint pairs columns 2j and 2j + 1 in a byte; a block pairs j and j + 4.
+// As in the FP4 format's pack_row(). A checkpoint pairs columns 2j and 2j + 1 in a byte; a block
+// pairs j and j + 4.
 LOCKSTEP_INLINE Words interleave_nibbles(Words word) {
   const Words bytes = (word ^ (word >> 8)) & splat_word(0x0000FF00);
   word = word ^ bytes ^ (bytes << 8);
@@ -37,44 +45,18 @@ LOCKSTEP_INLINE Words interleave_nibbles(Words word) {
   return word ^ nibbles ^ (nibbles << 4);
 }
 
-// FP4 has no such code.
-inline bool all_finite(const std::byte* values, WeightFormat format, int cols) {
+template <WeightFormat kStored>
+bool all_finite(const std::byte* values, int cols) {
   uint32_t found = 0;
-  for (int col = 0; col < cols && format != WeightFormat::kFp4; col += kLanes) {
-    if (format == WeightFormat::kFp8) {
+  for (int col = 0; col < cols; col += kLanes) {
+    if constexpr (kStored == WeightFormat::kFp8) {
       found |= greater_mask(load_bytes(values + col) & splat_word(0x7F), splat_word(0x7E));
-    } else {
-      const Words bits = format == WeightFormat::kBf16 ? load_halves(values + 2 * col) << 16
-                                                       : load_words(values + 4 * col);
+    } else if constexpr (kStored != WeightFormat::kFp4) {  // which has no such code
+      const Words bits = as_words(stored_values<kStored>({}, values, col));
       found |= greater_mask(bits & splat_word(~kSignBit), splat_word(0x7F7FFFFF));
     }
   }
   return found == 0;
-}
-
-template <WeightFormat kFormat>
-void stage_row(const StoredPanel& source, int row, int first_col, uint32_t* words) {
-  constexpr int kBits = kFormat == WeightFormat::kFp4    ? 4
-                        : kFormat == WeightFormat::kBf16 ? 16
-                        : kFormat == WeightFormat::kF32  ? 32
-                                                         : 8;
-  const std::byte* values = source.values + row * source.row_stride + first_col * kBits / 8;
-  const int cols = std::min(kBlockCols, source.cols - first_col);
-  const int first_group = first_col / kGroupCols;
-  if constexpr (kFormat == WeightFormat::kInt8) {
-    recode_row(source, source.values + row * source.row_stride, first_col, words);
-    return;
-  }
-  if (cols < kBlockCols) std::fill_n(words, block_lines(kFormat), 0);
-  for (int group = 0; group < cols / kGroupCols; ++group) {
-    std::memcpy(words + group * kBits, values + group * kBits * 4, kBits * 4);
-    if constexpr (kFormat == WeightFormat::kFp8) {
-      words[32 + group] = std::bit_cast<uint32_t>(source.fp8_scales[first_group + group]);
-    } else if constexpr (kFormat == WeightFormat::kFp4) {
-      reinterpret_cast<uint8_t*>(words + 16)[group] =
-          source.fp4_scales[row * source.fp4_scale_stride + first_group + group];
-    }
-  }
 }
 
 // Experts from disk are packed while a token waits, so their usual case skips the staging.
@@ -93,7 +75,7 @@ inline void pack_whole_fp4_block(const StoredPanel& source, int col, std::byte* 
   }
 }
 
-template <WeightFormat kFormat>
+template <WeightFormat kStored, WeightFormat kFormat>
 void pack_blocks(const StoredPanel& source, std::byte* out) {
   constexpr int kLines = block_lines(kFormat);
   constexpr int kValueLines = kLines / kLanes * kLanes;
@@ -103,7 +85,13 @@ void pack_blocks(const StoredPanel& source, std::byte* out) {
       pack_whole_fp4_block(source, col, out);
       continue;
     }
-    for (int row = 0; row < source.rows; ++row) stage_row<kFormat>(source, row, col, staged[row]);
+    for (int row = 0; row < source.rows; ++row) {
+      if constexpr (kFormat == WeightFormat::kInt8) {
+        recode_row<kStored>(source, source.values + row * source.row_stride, col, staged[row]);
+      } else {
+        WeightBlock<kFormat>::pack_row(source, row, col, staged[row]);
+      }
+    }
     for (int line = 0; line < kValueLines; line += kLanes) {
       transpose(&staged[0][line], sizeof staged[0], source.rows, out + line * kLineBytes,
                 kLineBytes);
@@ -113,24 +101,40 @@ void pack_blocks(const StoredPanel& source, std::byte* out) {
       for (int row = 0; row < source.rows; ++row) scales[row] = staged[row][line];
       std::memcpy(out + line * kLineBytes, scales, kLineBytes);
     }
-    if constexpr (kFormat == WeightFormat::kFp4) {
-      for (std::byte* line = out; line < out + kValueLines * kLineBytes; line += kLineBytes) {
-        store(line, interleave_nibbles(load_words(line)));
-      }
-    }
   }
 }
 
-inline bool pack_panel(const StoredPanel& source, WeightFormat format, std::byte* out) {
+template <WeightFormat kStored>
+bool pack_stored(const StoredPanel& source, WeightFormat format, std::byte* out) {
   for (int row = 0; row < source.rows; ++row) {
-    if (!all_finite(source.values + row * source.row_stride, source.format, source.cols))
-      return false;
+    if (!all_finite<kStored>(source.values + row * source.row_stride, source.cols)) return false;
   }
-  using enum WeightFormat;
-  constexpr std::array kPackers = {pack_blocks<kInt8>, pack_blocks<kFp4>, pack_blocks<kFp8>,
-                                   pack_blocks<kBf16>, pack_blocks<kF32>};
-  kPackers[static_cast<int>(format)](source, out);
+  if constexpr (!has_integer_product(kStored)) {
+    if (format == WeightFormat::kInt8) {
+      pack_blocks<kStored, WeightFormat::kInt8>(source, out);
+      return true;
+    }
+  }
+  if (format != kStored) wrong_format();
+  pack_blocks<kStored, kStored>(source, out);
   return true;
+}
+
+inline bool pack_panel(const StoredPanel& source, WeightFormat format, std::byte* out) {
+  using enum WeightFormat;
+  switch (source.format) {
+    case kFp4:
+      return pack_stored<kFp4>(source, format, out);
+    case kFp8:
+      return pack_stored<kFp8>(source, format, out);
+    case kBf16:
+      return pack_stored<kBf16>(source, format, out);
+    case kF32:
+      return pack_stored<kF32>(source, format, out);
+    case kInt8:
+      break;
+  }
+  wrong_format();
 }
 
 }  // namespace lockstep::LOCKSTEP_ISA

@@ -152,9 +152,17 @@ void multiply_integers(const PanelRange& weights, const QuantizedBlock* const* i
 
 inline void multiply_quantized(const PanelRange& weights, const QuantizedBlock* const* inputs,
                                float* const* outputs, int rows) {
-  if (weights.format == WeightFormat::kFp4)
-    return multiply_integers<Fp4Product>(weights, inputs, outputs, rows);
-  multiply_integers<Int8Product>(weights, inputs, outputs, rows);
+  using enum WeightFormat;
+  switch (weights.format) {
+    case kInt8:
+      return multiply_integers<Int8Product>(weights, inputs, outputs, rows);
+    case kFp4:
+      return multiply_integers<Fp4Product>(weights, inputs, outputs, rows);
+    case kFp8:
+    case kBf16:
+    case kF32:
+      wrong_format();
+  }
 }
 
 inline void multiply_float(const PanelRange& weights, const float* const* inputs,
@@ -167,8 +175,10 @@ inline void multiply_float(const PanelRange& weights, const float* const* inputs
       return multiply<FloatProduct<kFp8>>(weights, inputs, outputs, rows);
     case kBf16:
       return multiply<FloatProduct<kBf16>>(weights, inputs, outputs, rows);
-    default:
+    case kF32:
       return multiply<FloatProduct<kF32>>(weights, inputs, outputs, rows);
+    case kInt8:
+      wrong_format();
   }
 }
 

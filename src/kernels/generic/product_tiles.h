@@ -1,10 +1,7 @@
 #pragma once
 
 // One block of a matrix product, for P panels and T tokens. A lane is an output row, so the tile's
-// shape cannot change a result. With `total` the running sum of a row and token:
-//   int8   total = fma(dot * weight scale, token scale, total), where dot is exact
-//   FP4    total = fma(s, token scale / 2, total), where s = fma(dot, group scale, s) by group
-//   float  total = total + s, where s = fma(weight, x, s) by column
+// shape cannot change a result. Each format's header gives the order of operations.
 
 #include "kernels/generic/small_floats.h"
 
@@ -132,7 +129,7 @@ struct FloatProduct {
   // FP8 and FP4 meet floats only in the float precisions, which need not be fast.
   static constexpr bool kScaled = kFormat == WeightFormat::kFp8 || kFormat == WeightFormat::kFp4;
   static constexpr TileShape kShape = {kScaled ? 1 : kFloatTile.panels, kFloatTile.rows};
-  static constexpr int kColsPerLine = kBlockCols / (block_lines(kFormat) / kLanes * kLanes);
+  static constexpr int kColsPerLine = 32 / WeightBlock<kFormat>::kBits;
 
   // Column `part` of a line.
   LOCKSTEP_INLINE static Floats column(const std::byte* block, int line, int part) {
@@ -145,6 +142,7 @@ struct FloatProduct {
     } else if constexpr (kFormat == WeightFormat::kBf16) {
       return as_floats(part == 0 ? word << 16 : word & splat_word(0xFFFF0000));
     } else {
+      static_assert(kFormat == WeightFormat::kF32);
       return as_floats(word);
     }
   }

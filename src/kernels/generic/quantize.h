@@ -6,17 +6,6 @@
 
 namespace lockstep::LOCKSTEP_ISA {
 
-struct Int8Scale {
-  float step;
-  float inverse;
-};
-
-LOCKSTEP_INLINE Int8Scale int8_scale(float largest) {
-  // The floor keeps the inverse finite.
-  largest = std::max(largest, 0x1p-100F);
-  return {largest / 127, 127 / largest};
-}
-
 // Of the values, and of the sums of columns 2j and 2j + 1; see QuantizedBlock.
 LOCKSTEP_INLINE float max_pair_magnitude(const float* x, int n) {
   Floats largest = zeros();

@@ -6,17 +6,9 @@
 
 namespace lockstep::LOCKSTEP_ISA {
 
-// An E8M0 scale. Byte 0 stands for 2^-127 and is read as zero.
+// As decode_e8m0().
 LOCKSTEP_INLINE Floats power_of_two(Words biased_exponent) {
   return as_floats(biased_exponent << 23);
-}
-LOCKSTEP_INLINE float power_of_two(uint32_t biased_exponent) {
-  return std::bit_cast<float>(biased_exponent << 23);
-}
-
-// The E8M0 byte of the smallest power of two that is at least `value`.
-LOCKSTEP_INLINE uint32_t exponent_above(float value) {
-  return (std::bit_cast<uint32_t>(value) + 0x7FFFFF) >> 23 & 0xFF;
 }
 
 // Reading a subnormal code as if it were normal gives some f below the smallest normal number m,
@@ -31,13 +23,13 @@ struct SmallFloat {
   LOCKSTEP_INLINE static Floats decode(Words code) {
     const Words magnitude = code & splat_word((1U << kSignPosition) - 1);
     const Floats f = as_floats((magnitude << kShift) + splat_word(kRebias));
-    const Floats value = min(f, f + f - splat(power_of_two(kSmallestNormalExponent)));
+    const Floats value = min(f, f + f - splat(decode_e8m0(kSmallestNormalExponent)));
     return as_floats(as_words(value) | (code >> kSignPosition << 31));
   }
 
   // Rounds to nearest, ties to even. The value must be in the format's range.
   LOCKSTEP_INLINE static Words encode(Floats value) {
-    const Floats smallest = splat(power_of_two(kSmallestNormalExponent));
+    const Floats smallest = splat(decode_e8m0(kSmallestNormalExponent));
     const Floats binade = max(as_floats(as_words(value) & splat_word(0x7F800000)), smallest);
     const Floats magic = binade * splat(1 << kShift);
     const Floats rounded = (abs(value) + magic) - magic;

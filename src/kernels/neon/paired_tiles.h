@@ -76,6 +76,7 @@ struct PairedProduct {
     if constexpr (kFormat == WeightFormat::kInt8) {
       run_int8(tile, x);
     } else {
+      static_assert(kFormat == WeightFormat::kFp4);
       run_fp4(tile, x);
     }
   }
@@ -132,8 +133,16 @@ inline void multiply_paired(const PanelRange& weights, const QuantizedBlock* con
                             float* const* outputs, int rows) {
   using enum WeightFormat;
   if (rows < 2) return multiply_quantized(weights, inputs, outputs, rows);
-  if (weights.format == kFp4) return multiply<PairedProduct<kFp4>>(weights, inputs, outputs, rows);
-  multiply<PairedProduct<kInt8>>(weights, inputs, outputs, rows);
+  switch (weights.format) {
+    case kInt8:
+      return multiply<PairedProduct<kInt8>>(weights, inputs, outputs, rows);
+    case kFp4:
+      return multiply<PairedProduct<kFp4>>(weights, inputs, outputs, rows);
+    case kFp8:
+    case kBf16:
+    case kF32:
+      wrong_format();
+  }
 }
 
 // As probe_int8, so that a product is held against the limit of the instruction that it uses.
