@@ -147,7 +147,7 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
   const CacheSpec& layout = weights.model->cache_spec;
   wanted.pools = layout.pools;
   const SchedulerConfig least = least_config(wanted, options);
-  const uint64_t slot_bytes = weights.cpu.experts.slot_bytes();
+  const uint64_t least_experts = weights.cpu.experts.room_within(0).bytes;
   plan.experts = weights.cpu.experts.count();
   plan.bytes_per_token = weights.bytes_per_token();
   plan.budget = (options.memory ? *options.memory : available_memory()) / place.ranks_on_host;
@@ -164,7 +164,7 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
         format_size(*options.kv_cache_memory), least.max_model_len, format_least_size(least_cache));
   }
   const uint64_t fixed = plan.total();
-  const uint64_t needed = fixed + slot_bytes + options.kv_cache_memory.value_or(least_cache);
+  const uint64_t needed = fixed + least_experts + options.kv_cache_memory.value_or(least_cache);
   if (plan.budget < needed) {
     fail(
         "too little memory: {} is {}, and this model needs at least {}, of which {} is weights "
@@ -175,8 +175,8 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
         format_size(plan.budget), format_least_size(needed), format_size(plan.dense_bytes));
   }
 
-  const uint64_t spare = plan.budget - fixed - slot_bytes;
-  const uint64_t other_experts = (plan.experts - 1) * slot_bytes;
+  const uint64_t spare = plan.budget - fixed - least_experts;
+  const uint64_t other_experts = weights.cpu.experts.room_within(UINT64_MAX).bytes - least_experts;
   uint64_t for_caches = std::max(least_cache, spare / kCacheShareDivisor);
   if (spare >= other_experts + least_cache) {
     const uint64_t beyond_experts = spare - other_experts;
@@ -187,10 +187,10 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
       fit_caches(layout, least, wanted, options.kv_cache_memory.value_or(for_caches));
   plan.cache_bytes = cache_bytes(layout, plan.scheduler_config);
   plan.scratch_bytes = scratch_bytes(weights, plan.scheduler_config, plan.threads);
-  plan.expert_slots =
-      static_cast<int>(std::min<uint64_t>(plan.experts, (plan.budget - plan.total()) / slot_bytes));
-  plan.expert_bytes = plan.expert_slots * slot_bytes;
-  if (plan.expert_slots < plan.experts) plan.scheduler_config.expert_slots = plan.expert_slots;
+  const ExpertStore::Room room = weights.cpu.experts.room_within(plan.budget - plan.total());
+  plan.expert_slots = room.slots;
+  plan.expert_bytes = room.bytes;
+  if (plan.expert_slots < plan.experts) plan.scheduler_config.expert_slots = room.fetch_limit;
   return plan;
 }
 

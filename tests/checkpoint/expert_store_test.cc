@@ -1,6 +1,7 @@
 #include "backend/experts/expert_store.h"
 
 #include <fstream>
+#include <random>
 #include <thread>
 
 #include "checkpoint/fixtures.h"
@@ -66,6 +67,96 @@ TEST(ExpertStore, Fp4ExpertsAreTheSameFromDisk) {
 TEST(ExpertStore, Fp8ExpertsAreTheSameFromDisk) {
   expect_same_bytes_from_disk({.fp8_experts = true}, Precision::kInt8);
   expect_same_bytes_from_disk({.fp8_experts = true}, Precision::kF32);
+}
+
+// Layer 0 has FP4 experts, and layer 1 FP8 ones.
+class MixedFolder : public TinyFolder {
+ public:
+  MixedFolder() {
+    constexpr const char* kShard = "model-00003-of-00007.safetensors";
+    const TinyFolder fp8(synth_preset("tiny"), {.fp8_experts = true});
+    fs::copy_file(fp8.path() / kShard, path() / kShard, fs::copy_options::overwrite_existing);
+  }
+};
+
+// Three matrices of 8 blocks, of 17 lines in FP4 and 33 in int8.
+constexpr uint64_t kFp4ExpertBytes = 3 * 8 * 17 * 64;
+constexpr uint64_t kInt8ExpertBytes = 3 * 8 * 33 * 64;
+
+TEST(ExpertStore, ExpertsOfDifferentSizesTakeOnlyTheirOwnBytes) {
+  const MixedFolder folder;
+  const LoadedExperts resident(folder.path(), kAllExperts);
+  constexpr uint64_t kPair = kFp4ExpertBytes + kInt8ExpertBytes;
+  EXPECT_EQ(resident.arena.bytes(), 16 * kPair);
+  EXPECT_EQ(resident.store.room_within(16 * kPair).slots, kAllExperts);
+  EXPECT_EQ(resident.store.room_within(16 * kPair - 1).slots, kAllExperts - 1);
+  EXPECT_EQ(resident.store.room_within(0).bytes, kPair);
+  EXPECT_EQ(resident.store.room_within(5 * kPair).slots, 10);
+  EXPECT_EQ(resident.store.room_within(5 * kPair).fetch_limit, 5);
+}
+
+TEST(ExpertStore, ExpertsOfDifferentSizesAreTheSameFromDiskWithinAnyBudget) {
+  const MixedFolder folder;
+  const LoadedExperts resident(folder.path(), kAllExperts);
+  std::mt19937 random(1);
+  const auto some = [&](int count) {
+    std::vector<int32_t> ids(count);
+    for (int32_t& id : ids) id = static_cast<int32_t>(random() % kAllExperts);
+    return ids;
+  };
+  for (const uint64_t budget : {80'000, 110'000, 400'000, 1'200'000}) {
+    const ExpertStore::Room room = resident.store.room_within(budget);
+    EXPECT_LE(room.bytes, budget);
+    EXPECT_GT(room.bytes + kInt8ExpertBytes, budget);
+    LoadedExperts streamed(folder.path(), room.slots);
+    EXPECT_EQ(streamed.arena.bytes(), room.bytes);
+    for (int step = 0; step < 300; ++step) {
+      if (step % 3 == 0) streamed.store.expect(some(6), kernels_for(Isa::kAuto));
+      const std::vector<int32_t> ids = some(room.fetch_limit);
+      streamed.fetch(ids);
+      for (const int32_t id : ids) ASSERT_TRUE(streamed.packed(id) == resident.packed(id)) << id;
+    }
+  }
+}
+
+TEST(ExpertStore, LayersMayHaveDifferentCountsOfExperts) {
+  struct Pruned : SafetensorsCheckpoint {
+    using SafetensorsCheckpoint::SafetensorsCheckpoint;
+    int expert_count(std::string_view layer) const override {
+      return layer == "layers.0." ? 5 : 16;
+    }
+  };
+  const TinyFolder folder;
+  const Pruned pruned(folder.path());
+  LoadedExperts whole(folder.path(), kAllExperts);
+  Arena arena;
+  ExpertStore store(pruned, std::array<std::string, 2>{"layers.0.", "layers.1."}, Precision::kInt8);
+  EXPECT_EQ(store.count(), 21);
+  EXPECT_EQ(store.first_id(1), 5);
+  Packer packer;
+  store.allocate(1, arena, packer);
+  store.fetch(std::array{store.first_id(1) + 3}, kernels_for(Isa::kAuto));
+  const Matrix& down = store[store.first_id(1) + 3].down;
+  EXPECT_EQ(std::memcmp(down.data, whole.store[16 + 3].down.data, down.bytes()), 0);
+}
+
+TEST(ExpertStore, EvictsTheLeastUsedThenTheNewestAndTheExpectedLast) {
+  const TinyFolder folder;
+  LoadedExperts experts(folder.path(), 3);
+  const auto resident_after = [&](int32_t fetched) {
+    experts.fetch({fetched});
+    std::vector<int32_t> ids;
+    for (int32_t id = 0; id < kAllExperts; ++id) {
+      if (experts.store.is_resident(id)) ids.push_back(id);
+    }
+    return ids;
+  };
+  for (const int32_t id : {2, 3, 1, 1}) experts.fetch({id});
+  EXPECT_EQ(resident_after(4), (std::vector{1, 2, 4}));
+  experts.store.expect(std::array{2, 4}, kernels_for(Isa::kAuto));
+  EXPECT_EQ(resident_after(5), (std::vector{2, 4, 5}));
+  experts.store.expect(std::array{5}, kernels_for(Isa::kAuto));
+  EXPECT_EQ(resident_after(6), (std::vector{2, 5, 6}));
 }
 
 // Between two uses of a favourite come more experts than there are slots, so recency would miss it.

@@ -6,7 +6,7 @@
 namespace lockstep {
 
 // A folder in the official format: config.json, safetensors shards and the tokenizer's files.
-class SafetensorsCheckpoint final : public Checkpoint {
+class SafetensorsCheckpoint : public Checkpoint {
  public:
   explicit SafetensorsCheckpoint(const std::filesystem::path& folder);
 
