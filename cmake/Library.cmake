@@ -3,11 +3,12 @@
 
 if(PROJECT_IS_TOP_LEVEL)
   # The installed library is shared, so that its users need none of its dependencies' -dev packages.
-  # The engine's folder implements the whole interface, and the others stay hidden.
+  # The engine's folder implements the whole interface.
   add_library(lockstep_api SHARED $<TARGET_OBJECTS:lockstep_engine>)
   target_link_libraries(lockstep_api PRIVATE lockstep_engine)
-  target_link_options(lockstep_api PRIVATE LINKER:--exclude-libs,ALL)
-  set_target_properties(lockstep_api PROPERTIES
+  set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+  target_link_options(lockstep_api PRIVATE LINKER:--version-script=${exports})
+  set_target_properties(lockstep_api PROPERTIES LINK_DEPENDS ${exports}
     OUTPUT_NAME lockstep EXPORT_NAME lockstep LINKER_LANGUAGE CXX
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 else()

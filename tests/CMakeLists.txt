@@ -25,6 +25,7 @@ foreach(folder IN LISTS LOCKSTEP_FOLDERS)
   endif()
 endforeach()
 
+add_subdirectory(compat)
 if(LOCKSTEP_FUZZ)
   add_subdirectory(fuzz)
 endif()

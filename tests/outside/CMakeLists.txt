@@ -21,4 +21,6 @@ endif()
 
 add_executable(reply reply.cc headers.cc)
 target_link_libraries(reply PRIVATE Lockstep::lockstep)
+add_executable(client client.cc)
+target_link_libraries(client PRIVATE Lockstep::lockstep)
 file(WRITE ${PROJECT_BINARY_DIR}/demo-model "${Lockstep_DEMO_MODEL}")
