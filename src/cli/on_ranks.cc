@@ -4,6 +4,7 @@
 #include "checkpoint/locate.h"
 #include "cli/launcher.h"
 #include "lockstep/ranks.h"
+#include "parallel/mpi/mpi_group.h"
 
 namespace lockstep {
 
@@ -12,6 +13,7 @@ int run_on_ranks(ModelArguments& model, const std::vector<std::string>& words,
   const int wanted = model.ranks.value_or(1);
   if (!started_by_launcher(wanted)) {
     if (wanted == 1) return command();
+    require_mpi();
     check_ranks(open_checkpoint(locate_model(model.quiet_name()))->config(), wanted);
     return launch_ranks(wanted, words);
   }

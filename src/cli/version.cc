@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "kernels/kernels.h"
+#include "parallel/mpi/mpi_group.h"
 
 namespace lockstep {
 
@@ -11,8 +12,9 @@ std::string describe_version() {
   for (const Isa isa : supported_isas())
     isas += fmt::format("{}{}", isas.empty() ? "" : ", ", name_of(isa));
   return fmt::format(
-      "lockstep {} ({})\nBuilt with {}\nInstruction sets on this CPU: {}; auto picks {}",
-      LOCKSTEP_VERSION, kSourceCommit, kCompiler, isas, name_of(kernels_for(Isa::kAuto).isa));
+      "lockstep {} ({})\nBuilt with {}{}\nInstruction sets on this CPU: {}; auto picks {}",
+      LOCKSTEP_VERSION, kSourceCommit, kCompiler, built_with_mpi() ? "" : ", without MPI", isas,
+      name_of(kernels_for(Isa::kAuto).isa));
 }
 
 }  // namespace lockstep

@@ -24,6 +24,12 @@ ON_THIS_HOST = {
 MARK = "LOCKSTEP_TEST_JOB"
 
 
+def skip_without_mpi(program: Path) -> None:
+    version = subprocess.run([program, "--version"], capture_output=True, text=True, check=True)
+    if "without MPI" in version.stdout:
+        pytest.skip("needs a program that was built with MPI")
+
+
 def mpirun(*commands, flags=()) -> list:
     """A command that starts one rank for each of the given ones."""
     words = [word for command in commands for word in (":", "-n", "1", *command)]

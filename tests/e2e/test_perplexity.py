@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_cli import ONE_THREAD, ROOT, logits, refusal, run, tokenize
+from ranks import skip_without_mpi
+from test_cli import LOCKSTEP, ONE_THREAD, ROOT, logits, refusal, run, tokenize
 
 DEMO = ROOT / "models" / "demo"
 BOS, EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
@@ -95,13 +96,16 @@ def test_the_comparison_of_two_precisions(tmp_path):
     assert f"Top-1 agreement: {agreement:.2%}" in printed
 
 
-def test_no_engine_flag_changes_a_digit(tmp_path):
+@pytest.mark.parametrize(
+    "flags",
+    [["--tp", 2], ["--threads", 2, "--max-num-batched-tokens", 7, "--isa", "portable"]],
+    ids=["ranks", "threads"],
+)
+def test_no_engine_flag_changes_a_digit(tmp_path, flags):
+    if "--tp" in flags:
+        skip_without_mpi(LOCKSTEP)
     usual = report(TEXT, tmp_path, "--compare", "f32")
-    for flags in (
-        ["--tp", 2],
-        ["--threads", 2, "--max-num-batched-tokens", 7, "--isa", "portable"],
-    ):
-        assert report(TEXT, tmp_path, "--compare", "f32", *flags) == usual
+    assert report(TEXT, tmp_path, "--compare", "f32", *flags) == usual
 
 
 def test_a_long_text_gets_the_tokens_that_it_would_whole(tmp_path):

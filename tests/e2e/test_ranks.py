@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from ranks import ON_THIS_HOST, Job, cpu_seconds, mpirun, two_hosts
+from ranks import ON_THIS_HOST, Job, cpu_seconds, mpirun, skip_without_mpi, two_hosts
 from serving import (
     BINARY,
     COMPLETIONS,
@@ -34,6 +34,11 @@ TOKENS = [3 + index * 37 % 500 for index in range(145)]
 STEP = ["--max-num-batched-tokens", "140"]
 FATES = [signal.SIGKILL, signal.SIGSTOP]
 ENDS_WITHIN = 10  # seconds from the loss of a rank
+
+
+@pytest.fixture(scope="module", autouse=True)
+def mpi() -> None:
+    skip_without_mpi(LOCKSTEP)
 
 
 @pytest.fixture
@@ -162,6 +167,10 @@ def test_verify_compares_two_ranks_with_one():
     report = run([LOCKSTEP, "verify", DEMO, "--threads", "1", "--tp", "2"]).stdout
     for case in ("tp2-plain", "tp2-by-rows", "tp2-k1-prefix-cache", "tp2-k3-disk-cache"):
         assert re.search(rf"^{case} +passed", report, re.MULTILINE), report
+
+
+def test_a_program_written_for_the_first_release_runs_on_two_ranks():
+    run_each(*[[LOCKSTEP.parent / "tests" / "compat" / "client", DEMO]] * 2)
 
 
 def test_two_hosts_over_tcp_give_one_ranks_bits(logits):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 import pytest
+from ranks import skip_without_mpi
 from serving import BINARY, DEMO, PATIENCE, WEATHER, chat_tool, user
 
 SHARD = "model-00001-of-00001.safetensors"
@@ -104,6 +105,7 @@ def test_a_read_only_folder_with_one_shard_and_no_index(clean, copy, tmp_path):
 
 
 def test_paths_with_spaces_reach_every_rank(clean, copy, tmp_path):
+    skip_without_mpi(BINARY)
     assert result_of(copy, tmp_path, "--tp", 2) == clean
 
 

@@ -106,6 +106,10 @@ class MpiGroup final : public RankGroup {
 
 }  // namespace
 
+bool built_with_mpi() { return true; }
+
+void require_mpi() {}
+
 std::unique_ptr<RankGroup> join_mpi_group() { return std::make_unique<MpiGroup>(); }
 
 }  // namespace lockstep
