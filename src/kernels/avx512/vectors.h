@@ -105,10 +105,14 @@ LOCKSTEP_INLINE Words start_int8(const QuantizedBlock& block) {
 LOCKSTEP_INLINE Words dot_int8(Words sums, Int8Weights weights, const int8_t* x) {
   uint32_t four = 0;
   std::memcpy(&four, x, sizeof four);
+#if defined(LOCKSTEP_EMULATED_AVX512)
+  return {_mm512_dpbusd_epi32(sums.all, weights.all, splat_word(four).all)};
+#else
   // With the intrinsic, g++ 12 copies every sum to another register and back.
   __m512i result = sums.all;
   asm("vpdpbusd %2, %1, %0" : "+v"(result) : "v"(weights.all), "v"(splat_word(four).all));
   return {result};
+#endif
 }
 
 LOCKSTEP_INLINE Words start_fp4(const QuantizedBlock& block, int group) {
