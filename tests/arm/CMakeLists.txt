@@ -13,22 +13,21 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 add_compile_options(-ffunction-sections -fdata-sections -Wno-psabi)
 add_link_options(-Wl,--gc-sections)
 
-# folder(NAME LEFT_OUT) is lockstep_NAME without the sources that match the expression.
-function(folder name left_out)
-  file(GLOB sources CONFIGURE_DEPENDS ${root}/src/${name}/*.cc)
-  list(FILTER sources EXCLUDE REGEX "/(${left_out})\\.cc$")
-  add_library(lockstep_${name} STATIC ${sources})
+# The folders list their own sources. This takes the place of the project's function, and leaves out
+# the files that stand_ins.cc replaces, those that work with text, and other people's libraries.
+function(lockstep_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  list(FILTER ARG_SOURCES EXCLUDE REGEX "^(hash|log|topology|api/(choice|engine|front_end|stream))\\.cc$")
+  list(FILTER ARG_USES INCLUDE REGEX "^lockstep_")
+  list(REMOVE_ITEM ARG_USES lockstep_text)
+  add_library(lockstep_${name} STATIC ${ARG_SOURCES})
   lockstep_configure(lockstep_${name})
+  target_link_libraries(lockstep_${name} PUBLIC ${ARG_USES})
 endfunction()
 
-folder(base "hash|log|topology")
-add_subdirectory(${root}/src/kernels kernels)
-folder(checkpoint "locate|synth[a-z_]*")
-folder(cache "")
-folder(parallel "mpi_[a-z_]*|watchdog")
-folder(model "")
-folder(engine "benchmark|choice|engine|follower|front_end|guard[a-z_]*|long_text|machine_limits|perplexity|ranks|stream")
-target_compile_definitions(lockstep_engine PRIVATE LOCKSTEP_VERSION="")
+foreach(folder base formats kernels checkpoint cache parallel backend model engine)
+  add_subdirectory(${root}/src/${folder} ${folder})
+endforeach()
 target_compile_definitions(lockstep_checkpoint PRIVATE XXH_INLINE_ALL)
 
 # Without optimisation this keeps a copy of fmt's functions, which all other units link to.
@@ -36,8 +35,7 @@ add_library(stand_ins OBJECT stand_ins.cc)
 target_compile_definitions(stand_ins PRIVATE FMT_HEADER_ONLY XXH_INLINE_ALL)
 
 add_executable(run_model run_model.cc)
-target_link_libraries(run_model stand_ins lockstep_engine lockstep_model lockstep_parallel
-                      lockstep_cache lockstep_checkpoint lockstep_kernels)
+target_link_libraries(run_model stand_ins lockstep_engine)
 
 set(googletest /usr/src/googletest/googletest)
 add_library(googletest STATIC ${googletest}/src/gtest-all.cc ${googletest}/src/gtest_main.cc)
