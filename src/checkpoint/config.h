@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "checkpoint/engram_config.h"
+
 namespace lockstep {
 
 inline constexpr int kStreams = 4;      // hc_mult
@@ -13,6 +15,8 @@ inline constexpr int kShortRatio = 4;   // layers with an indexer
 inline constexpr int kLongRatio = 128;  // layers that see every compressed entry
 
 inline constexpr int kMaxDrafterBlocks = 16;
+
+enum class Architecture { kV4, kV41 };
 
 enum class DrafterKind { kNone, kMtp, kDspark };
 
@@ -30,13 +34,29 @@ struct DsparkConfig {
   int noise_token = 0;
   int markov_rank = 0;
   std::vector<int> target_layers;  // ascending
+  int experts = 0;                 // of a stage; V4's are the trunk's
+  int experts_per_token = 0;
 
   bool operator==(const DsparkConfig&) const = default;
 };
 
-// The shapes and constants of a DeepSeek V4 model. Every width is a multiple of 32, and head_dim is
-// a multiple of 64 above kRotaryDims; counts of heads, groups, experts and tokens are free.
+// Which of a V4.1 model's layers make entries and choose among them. The others use the nearest
+// below. All lists are ascending.
+struct SharingConfig {
+  std::vector<int> source_layers;   // kv_source_layer_ids
+  std::vector<int> indexer_layers;  // index_source_layer_ids, which include the sources
+  int candidate_layer = -1;         // candidate_source_layer_id; negative for none
+  int candidate_blocks = 0;         // candidate_topk_blocks
+  int candidate_block_size = 0;
+
+  bool operator==(const SharingConfig&) const = default;
+};
+
+// The shapes and constants of a DeepSeek V4 or V4.1 model. Every width is a multiple of 32, and
+// head_dim is a multiple of 64 above kRotaryDims; counts of heads, groups, experts and tokens are
+// free.
 struct Config {
+  Architecture architecture = Architecture::kV4;
   int vocab_size = 0;
   int hidden_size = 0;
   int layers = 0;
@@ -54,12 +74,14 @@ struct Config {
   int output_groups = 0;
   int output_rank = 0;
   int window = 0;
-  std::vector<int> compress_ratios;  // one per trunk layer: 0, kShortRatio or kLongRatio
+  std::vector<int> compress_ratios;  // one per trunk layer: 0, and 4 or 128 in V4, 1 or 2 in V4.1
   int index_heads = 0;
   int index_topk = 0;
   double rope_theta = 0;
   double compress_rope_theta = 0;
   YarnConfig yarn;
+  SharingConfig sharing;
+  EngramConfig engram;
 
   int experts = 0;
   int experts_per_token = 0;

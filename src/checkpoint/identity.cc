@@ -103,12 +103,13 @@ std::vector<Shard> list_shards(const Checkpoint& checkpoint, const fs::path& mem
 
 // The bindings stop compiling when a field is added, so that none is forgotten.
 Digest config_digest(const Config& config) {
-  const auto& [vocab, hidden, layers, positions, bos, eos, norm_eps, hc_eps, sinkhorn, heads,
-               head_dim, q_rank, groups, output_rank, window, ratios, index_heads, index_topk,
-               theta, compress_theta, yarn, experts, per_token, width, hash_layers, routed_scale,
-               swiglu_limit, drafter, drafter_blocks, dspark] = config;
+  const auto& [architecture, vocab, hidden, layers, positions, bos, eos, norm_eps, hc_eps, sinkhorn,
+               heads, head_dim, q_rank, groups, output_rank, window, ratios, index_heads,
+               index_topk, theta, compress_theta, yarn, sharing, engram, experts, per_token, width,
+               hash_layers, routed_scale, swiglu_limit, drafter, drafter_blocks, dspark] = config;
   const auto& [factor, original_positions, beta_fast, beta_slow] = yarn;
-  const auto& [block_size, noise_token, markov_rank, targets] = dspark;
+  const auto& [block_size, noise_token, markov_rank, targets, draft_experts, draft_per_token] =
+      dspark;
   std::string text =
       joined(vocab, hidden, layers, positions, bos, eos, norm_eps, hc_eps, sinkhorn, heads,
              head_dim, q_rank, groups, output_rank, window, index_heads, index_topk, theta,
@@ -117,6 +118,18 @@ Digest config_digest(const Config& config) {
              beta_slow, block_size, noise_token, markov_rank);
   for (const int ratio : ratios) text += joined(ratio);
   for (const int target : targets) text += joined(target);
+  // V4's text must stay as it is, or its disk caches would miss.
+  if (architecture == Architecture::kV41) {
+    const auto& [sources, indexers, candidate_layer, blocks, block_entries] = sharing;
+    const auto& [engram_layers, table_rows, ngram_size, engram_heads, engram_dim, engram_vocab,
+                 folded_vocab, pad] = engram;
+    text += joined("V4.1", draft_experts, draft_per_token, candidate_layer, blocks, block_entries,
+                   ngram_size, engram_heads, engram_dim, engram_vocab, folded_vocab, pad);
+    for (const std::vector<int>* list : {&sources, &indexers, &engram_layers, &table_rows}) {
+      text += joined("list");
+      for (const int item : *list) text += joined(item);
+    }
+  }
   return sha256({std::as_bytes(std::span(text))});
 }
 
