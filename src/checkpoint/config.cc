@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "checkpoint/config_v41.h"
 #include "checkpoint/download.h"
 #include "checkpoint/settings.h"
 
@@ -40,12 +40,11 @@ double read_theta(const Settings& settings, std::string_view key) {
   return settings.number(key, 2, 1e12);
 }
 
-void refuse_other_models(const Settings& settings) {
+Architecture read_architecture(const Settings& settings) {
   const std::string type = settings.text("model_type");
-  if (type.starts_with("deepseek_v41")) {
-    settings.unsupported("model_type", "DeepSeek V4, and not yet DeepSeek V4.1");
-  }
-  if (type != "deepseek_v4") settings.unsupported("model_type", "only \"deepseek_v4\"");
+  if (type == "deepseek_v4") return Architecture::kV4;
+  if (type == "deepseek_v41") return Architecture::kV41;
+  settings.unsupported("model_type", R"(only "deepseek_v4" and "deepseek_v41")");
 }
 
 void refuse_unimplemented_settings(const Settings& settings) {
@@ -71,18 +70,19 @@ void refuse_unimplemented_settings(const Settings& settings) {
     rates.allow_only("compressed_sparse_attention", std::to_string(kShortRatio));
     rates.allow_only("heavily_compressed_attention", std::to_string(kLongRatio));
   }
-  // expert_dtype and scale_fmt are not read: each tensor's own type decides.
-  if (settings.has("quantization_config")) {
-    const Settings quantization = settings.section("quantization_config");
-    quantization.allow_only("quant_method", R"("fp8")");
-    quantization.allow_only("fmt", R"("e4m3")");
-    quantization.allow_only("activation_scheme", R"("dynamic")");
-    quantization.allow_only("weight_block_size", "[128, 128]");
-  }
+}
+
+// expert_dtype and scale_fmt are not read: each tensor's own type decides.
+void check_quantization(const Settings& settings, std::string_view tile) {
+  if (!settings.has("quantization_config")) return;
+  const Settings quantization = settings.section("quantization_config");
+  quantization.allow_only("quant_method", R"("fp8")");
+  quantization.allow_only("fmt", R"("e4m3")");
+  quantization.allow_only("activation_scheme", R"("dynamic")");
+  quantization.allow_only("weight_block_size", tile);
 }
 
 void read_tokens(const Settings& settings, Config& config) {
-  config.vocab_size = settings.integer("vocab_size", 2, kMaxVocabulary);
   const int last = config.vocab_size - 1;
   config.bos_token = settings.integer("bos_token_id", 0, last, config.bos_token);
   if (settings.is_list("eos_token_id")) {
@@ -95,11 +95,15 @@ void read_tokens(const Settings& settings, Config& config) {
 }
 
 void read_trunk(const Settings& settings, Config& config) {
+  config.vocab_size = settings.integer("vocab_size", 2, kMaxVocabulary);
   config.hidden_size = read_width(settings, "hidden_size");
   config.layers = settings.integer("num_hidden_layers", 1, kMaxLayers);
   config.max_positions = settings.integer("max_position_embeddings", 1, kMaxPositions);
-  config.norm_eps =
-      static_cast<float>(settings.number("rms_norm_eps", kMinEpsilon, 1, config.norm_eps));
+  // V4's default would be wrong for V4.1, by 14 orders of magnitude.
+  const std::optional<double> usual_eps = config.architecture == Architecture::kV4
+                                              ? std::optional<double>(config.norm_eps)
+                                              : std::nullopt;
+  config.norm_eps = static_cast<float>(settings.number("rms_norm_eps", kMinEpsilon, 1, usual_eps));
   config.hc_eps = static_cast<float>(settings.number("hc_eps", kMinEpsilon, 1, config.hc_eps));
   config.sinkhorn_iterations =
       settings.integer("hc_sinkhorn_iters", 1, kMaxSinkhornIterations, config.sinkhorn_iterations);
@@ -125,13 +129,14 @@ std::vector<int> ratios_from_layer_types(const Settings& settings, int layers) {
 }
 
 // The trunk's ratios, then a zero for each drafter block that the config lists.
-std::vector<int> read_ratios(const Settings& settings, int layers) {
+std::vector<int> read_ratios(const Settings& settings, int layers, int low_ratio, int high_ratio) {
   if (settings.has("layer_types")) return ratios_from_layer_types(settings, layers);
   const std::string_view key = "compress_ratios";
   std::vector<int> ratios = settings.integers(key, 0, kMaxPositions);
   for (const int ratio : ratios) {
-    if (ratio != 0 && ratio != kShortRatio && ratio != kLongRatio) {
-      settings.unsupported(key, fmt::format("the ratios 0, 4 and 128, and not {}", ratio));
+    if (ratio != 0 && ratio != low_ratio && ratio != high_ratio) {
+      settings.unsupported(
+          key, fmt::format("the ratios 0, {} and {}, and not {}", low_ratio, high_ratio, ratio));
     }
   }
   if (std::ssize(ratios) < layers || std::ssize(ratios) > layers + kMaxDrafterBlocks ||
@@ -234,7 +239,6 @@ void read_experts(const Settings& settings, Config& config) {
   config.experts_per_token =
       settings.integer("num_experts_per_tok", 1, std::min(config.experts, kMaxExpertsPerToken));
   config.expert_width = read_width(settings, "moe_intermediate_size");
-  config.hash_layers = read_hash_layers(settings, config.layers);
   config.routed_scale =
       static_cast<float>(settings.number("routed_scaling_factor", kMinFactor, kMaxFactor));
   config.swiglu_limit = static_cast<float>(settings.number("swiglu_limit", kMinFactor, kMaxFactor));
@@ -246,22 +250,20 @@ DsparkConfig read_dspark(const Settings& settings, const Config& config) {
   dspark.noise_token = settings.integer("dspark_noise_token_id", 0, config.vocab_size - 1);
   dspark.markov_rank = read_width(settings, "dspark_markov_rank");
   const std::string_view key = "dspark_target_layer_ids";
-  dspark.target_layers = settings.integers(key, 0, config.layers - 1);
-  const std::vector<int>& targets = dspark.target_layers;
-  if (targets.empty() ||
-      std::ranges::adjacent_find(targets, std::greater_equal()) != targets.end()) {
-    settings.invalid(key, "one or more layers in ascending order");
-  }
+  dspark.target_layers = settings.ascending(key, 0, config.layers - 1);
+  if (dspark.target_layers.empty()) settings.invalid(key, "one or more layers");
   return dspark;
 }
 
-void read_drafter(const Settings& settings, int listed_blocks, Config& config) {
+void read_v4_drafter(const Settings& settings, int listed_blocks, Config& config) {
   const std::string_view key = "num_nextn_predict_layers";
   // DSpark configs still count one next-token layer, so only their own keys tell them apart.
   if (settings.integer("dspark_block_size", 0, kMaxDraftTokens, 0) > 0) {
     config.drafter = DrafterKind::kDspark;
     config.drafter_blocks = listed_blocks > 0 ? listed_blocks : kOfficialDsparkStages;
     config.dspark = read_dspark(settings, config);
+    config.dspark.experts = config.experts;
+    config.dspark.experts_per_token = config.experts_per_token;
     return;
   }
   config.drafter_blocks = settings.integer(key, 0, kMaxLayers, std::min(listed_blocks, 1));
@@ -269,24 +271,66 @@ void read_drafter(const Settings& settings, int listed_blocks, Config& config) {
   if (config.drafter_blocks == 1) config.drafter = DrafterKind::kMtp;
 }
 
+void read_v41_drafter(const Settings& settings, Config& config) {
+  const std::string_view key = "num_nextn_predict_layers";
+  config.drafter_blocks = settings.integer(key, 0, kMaxDrafterBlocks);
+  if (config.drafter_blocks == 0) return;
+  if (settings.integer("dspark_block_size", 0, kMaxDraftTokens, 0) == 0)
+    settings.unsupported(key,
+                         "V4.1 with a DSpark drafter, which has a dspark_block_size, or with none");
+  config.drafter = DrafterKind::kDspark;
+  config.dspark = read_dspark(settings, config);
+  config.dspark.experts = settings.integer("dspark_n_routed_experts", 1, config.experts);
+  config.dspark.experts_per_token = settings.integer(
+      "dspark_num_experts_per_tok", 1, std::min(config.dspark.experts, config.experts_per_token));
+}
+
+void read_common(const Settings& settings, Config& config) {
+  refuse_unimplemented_settings(settings);
+  read_trunk(settings, config);
+  read_tokens(settings, config);
+  read_attention(settings, config);
+  read_rope(settings, config);
+  read_experts(settings, config);
+}
+
+Config read_v4(const Settings& settings) {
+  check_quantization(settings, "[128, 128]");
+  Config config;
+  read_common(settings, config);
+  config.hash_layers = read_hash_layers(settings, config.layers);
+  const std::vector<int> ratios = read_ratios(settings, config.layers, kShortRatio, kLongRatio);
+  config.compress_ratios.assign(ratios.begin(), ratios.begin() + config.layers);
+  read_v4_drafter(settings, static_cast<int>(ratios.size()) - config.layers, config);
+  return config;
+}
+
+// The outer object is that of a model of text and images, and holds the token ids.
+Config read_v41(const Settings& outer) {
+  const Settings settings = outer.section("text_config");
+  check_quantization(outer, "[32, 32]");
+  outer.allow_only("tie_word_embeddings", "false");
+  settings.allow_only("model_type", R"("deepseek_v41_text")");
+  settings.allow_only("num_hash_layers", "0");
+  refuse_unknown_v41_keys(settings);
+  Config config;
+  config.architecture = Architecture::kV41;
+  read_common(settings, config);
+  read_tokens(outer, config);
+  config.compress_ratios = read_ratios(settings, config.layers, 1, 2);
+  config.compress_ratios.resize(config.layers);
+  config.sharing = read_sharing(settings, config);
+  config.engram = read_engram(settings, config);
+  read_v41_drafter(settings, config);
+  return config;
+}
+
 }  // namespace
 
 Config parse_config(std::string_view text, std::string_view source) {
   const Json json = parse_json(text, source);
   const Settings settings(json, source);
-  refuse_other_models(settings);
-  refuse_unimplemented_settings(settings);
-
-  Config config;
-  read_tokens(settings, config);
-  read_trunk(settings, config);
-  read_attention(settings, config);
-  read_rope(settings, config);
-  read_experts(settings, config);
-  const std::vector<int> ratios = read_ratios(settings, config.layers);
-  config.compress_ratios.assign(ratios.begin(), ratios.begin() + config.layers);
-  read_drafter(settings, static_cast<int>(ratios.size()) - config.layers, config);
-  return config;
+  return read_architecture(settings) == Architecture::kV4 ? read_v4(settings) : read_v41(settings);
 }
 
 Config read_config(const std::filesystem::path& path) {

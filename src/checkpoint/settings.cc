@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -86,6 +87,13 @@ std::vector<int> Settings::integers(std::string_view key, int low, int high) con
   return list.get<std::vector<int>>();
 }
 
+std::vector<int> Settings::ascending(std::string_view key, int low, int high) const {
+  std::vector<int> list = integers(key, low, high);
+  if (std::ranges::adjacent_find(list, std::greater_equal()) != list.end())
+    invalid(key, "in ascending order, without repeats");
+  return list;
+}
+
 std::vector<std::string> Settings::texts(std::string_view key) const {
   const Json& list = value(key);
   const auto is_text = [](const Json& item) { return item.is_string(); };
@@ -116,7 +124,7 @@ void Settings::invalid(std::string_view key, std::string_view rule) const {
 
 void Settings::unsupported(std::string_view key, std::string_view supported) const {
   fail(
-      "{}: {}{} is {}, which is not supported: Lockstep runs {}. Use a DeepSeek V4 Flash or Pro "
+      "{}: {}{} is {}, which is not supported: Lockstep runs {}. Use a DeepSeek V4 or V4.1 "
       "checkpoint in the official format.",
       source_, prefix_, key, describe(value(key)), supported);
 }

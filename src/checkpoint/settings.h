@@ -26,6 +26,8 @@ class Settings {
                 std::optional<double> fallback = {}) const;
   std::string text(std::string_view key) const;
   std::vector<int> integers(std::string_view key, int low, int high) const;
+  // The same, without repeats.
+  std::vector<int> ascending(std::string_view key, int low, int high) const;
   std::vector<std::string> texts(std::string_view key) const;
 
   // Refuses the key if it is present with another value than `supported`, which is JSON text.

@@ -33,7 +33,7 @@ TEST(Config, DsparkHasThreeBlocksThoughTheConfigCountsOne) {
   Config expected = synth_preset("flash");
   expected.drafter = DrafterKind::kDspark;
   expected.drafter_blocks = 3;
-  expected.dspark = {5, 128799, 256, {40, 41, 42}};
+  expected.dspark = {5, 128799, 256, {40, 41, 42}, 256, 6};
   EXPECT_EQ(official_config("V4-Flash-0731"), expected);
 }
 
@@ -55,14 +55,8 @@ TEST(Config, ProHasItsOwnShapes) {
   EXPECT_EQ(official_config("V4-Pro-0813").dspark.markov_rank, 512);
 }
 
-TEST(Config, OfficialV41IsRefusedByName) {
-  SKIP_WITHOUT_SHARED();
-  EXPECT_CONTAINS(error_of([] { official_config("V4.1-Flash"); }), "not yet DeepSeek V4.1");
-}
-
 TEST(Config, UnimplementedSettingsAreRefusedByName) {
   for (const auto& [patch, named] : std::vector<std::pair<std::string, std::string>>{
-           {R"({"model_type": "deepseek_v41"})", "DeepSeek V4.1"},
            {R"({"model_type": "llama"})", R"(model_type is "llama")"},
            {R"({"hc_mult": 2})", "hc_mult is 2"},
            {R"({"qk_rope_head_dim": 32})", "qk_rope_head_dim is 32"},

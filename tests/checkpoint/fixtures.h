@@ -90,7 +90,12 @@ inline Config tiny_with_dspark(int stages) {
   Config config = synth_preset("tiny");
   config.drafter = DrafterKind::kDspark;
   config.drafter_blocks = stages;
-  config.dspark = {.block_size = 5, .noise_token = 400, .markov_rank = 32, .target_layers = {1, 3}};
+  config.dspark = {.block_size = 5,
+                   .noise_token = 400,
+                   .markov_rank = 32,
+                   .target_layers = {1, 3},
+                   .experts = config.experts,
+                   .experts_per_token = config.experts_per_token};
   return config;
 }
 

@@ -375,7 +375,7 @@ def test_a_missing_shard(copy):
     [
         ({"q_lora_rank": 64}, ["attn.", "has shape", "config.json implies"]),
         ({"n_routed_experts": 15}, ["ffn.", "config.json"]),
-        ({"model_type": "deepseek_v41"}, ["config.json", "V4.1"]),
+        ({"model_type": "deepseek_v41"}, ["config.json", "text_config is missing"]),
     ],
 )
 def test_a_config_that_does_not_fit(copy, change, parts):

@@ -398,8 +398,8 @@ TEST_F(Api, WhatCannotRunIsRefusedByName) {
   EXPECT_CONTAINS(error_of([&] { start(17); }), "--num-speculative-tokens is 17");
   const std::filesystem::path path = files_.folder() / "config.json";
   std::string config = read_file(path);
-  write_file(path, config.insert(config.find("\"deepseek_v4\"") + 12, "1"));
-  EXPECT_CONTAINS(error_of([&] { start(); }), "V4.1");
+  write_file(path, config.insert(config.find("\"deepseek_v4\"") + 12, "2"));
+  EXPECT_CONTAINS(error_of([&] { start(); }), "deepseek_v42");
 }
 
 }  // namespace

@@ -2,10 +2,16 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/integers.h"
 
 namespace lockstep {
 namespace {
+
+constexpr std::string_view kEngramTable = "engram.embed.weight";
+
+bool is_v4(const Config& config) { return config.architecture == Architecture::kV4; }
 
 // Adds tensors to a list, under one prefix of their names.
 class Scope {
@@ -46,7 +52,7 @@ void add_stream_mixer(const Scope& scope, const Config& config, const std::strin
   scope.floats(name + "_scale", {scales});
 }
 
-void add_compressor(const Scope& scope, const Config& config, int ratio, int width) {
+void add_v4_compressor(const Scope& scope, const Config& config, int ratio, int width) {
   // At the short ratio a token contributes to two entries.
   const int projected = ratio == kShortRatio ? 2 * width : width;
   scope.matrix("wkv", DType::kBf16, projected, config.hidden_size);
@@ -55,13 +61,31 @@ void add_compressor(const Scope& scope, const Config& config, int ratio, int wid
   scope.norm("norm", width);
 }
 
-void add_indexer(const Scope& scope, const Config& config) {
+void add_index_queries(const Scope& scope, const Config& config) {
   scope.matrix("wq_b", DType::kE4m3, config.index_heads * kIndexDims, config.q_rank);
   scope.matrix("weights_proj", DType::kBf16, config.index_heads, config.hidden_size);
-  add_compressor(scope.under("compressor"), config, kShortRatio, kIndexDims);
 }
 
-void add_attention(const Scope& scope, const Config& config, int ratio) {
+void add_v4_compression(const Scope& scope, const Config& config, int ratio) {
+  if (ratio != 0) add_v4_compressor(scope.under("compressor"), config, ratio, config.head_dim);
+  if (ratio != kShortRatio) return;
+  add_index_queries(scope.under("indexer"), config);
+  add_v4_compressor(scope.under("indexer.compressor"), config, kShortRatio, kIndexDims);
+}
+
+void add_v41_compression(const Scope& scope, const Config& config, int layer) {
+  if (std::ranges::binary_search(config.sharing.indexer_layers, layer))
+    add_index_queries(scope.under("indexer"), config);
+  if (!std::ranges::binary_search(config.sharing.source_layers, layer)) return;
+  scope.matrix("compressor.wkv", DType::kBf16, config.head_dim, config.hidden_size);
+  if (config.compress_ratios[layer] > 1)
+    scope.matrix("compressor.wgate", DType::kBf16, config.head_dim, config.hidden_size);
+  scope.norm("compressor.norm", config.head_dim);
+  scope.matrix("indexer.wk", DType::kBf16, kIndexDims, config.head_dim);
+  scope.norm("indexer.k_norm", kIndexDims);
+}
+
+void add_attention(const Scope& scope, const Config& config) {
   const int all_heads = config.heads * config.head_dim;
   const int all_groups = config.output_groups * config.output_rank;
   scope.matrix("wq_a", DType::kE4m3, config.q_rank, config.hidden_size);
@@ -72,8 +96,6 @@ void add_attention(const Scope& scope, const Config& config, int ratio) {
   scope.floats("attn_sink", {config.heads});
   scope.matrix("wo_a", DType::kE4m3, all_groups, all_heads / config.output_groups);
   scope.matrix("wo_b", DType::kE4m3, config.hidden_size, all_groups);
-  if (ratio != 0) add_compressor(scope.under("compressor"), config, ratio, config.head_dim);
-  if (ratio == kShortRatio) add_indexer(scope.under("indexer"), config);
 }
 
 void add_expert(const Scope& scope, const Config& config, DType type) {
@@ -82,30 +104,51 @@ void add_expert(const Scope& scope, const Config& config, DType type) {
   scope.matrix("w3", type, config.expert_width, config.hidden_size);
 }
 
-void add_moe(const Scope& scope, const Config& config, bool hashed) {
-  scope.matrix("gate", DType::kBf16, config.experts, config.hidden_size);
+void add_moe(const Scope& scope, const Config& config, int experts, bool hashed) {
+  scope.matrix("gate", DType::kBf16, experts, config.hidden_size);
   if (hashed) {
     scope.add("gate.tid2eid", TensorKind::kRoutes, DType::kI64,
               {config.vocab_size, config.experts_per_token});
   } else {
-    scope.floats("gate.bias", {config.experts});
+    scope.floats("gate.bias", {experts});
   }
   add_expert(scope.under("shared_experts"), config, DType::kE4m3);
-  for (int id = 0; id < config.experts; ++id) add_expert(scope.expert(id), config, DType::kI8);
+  for (int id = 0; id < experts; ++id) add_expert(scope.expert(id), config, DType::kI8);
 }
 
-void add_layer(const Scope& scope, const Config& config, int ratio, bool hashed) {
+// What a trunk layer and a drafter block have in common.
+void add_block(const Scope& scope, const Config& config, int experts, bool hashed) {
   for (const std::string sublayer : {"attn", "ffn"}) {
     scope.norm(sublayer + "_norm", config.hidden_size);
     add_stream_mixer(scope, config, "hc_" + sublayer, (2 + kStreams) * kStreams, 3);
   }
-  add_attention(scope.under("attn"), config, ratio);
-  add_moe(scope.under("ffn"), config, hashed);
+  add_attention(scope.under("attn"), config);
+  add_moe(scope.under("ffn"), config, experts, hashed);
+}
+
+void add_layer(const Scope& scope, const Config& config, int layer) {
+  add_block(scope, config, config.experts, layer < config.hash_layers);
+  if (is_v4(config)) {
+    add_v4_compression(scope.under("attn"), config, config.compress_ratios[layer]);
+  } else {
+    add_v41_compression(scope.under("attn"), config, layer);
+  }
+}
+
+void add_engram(const Scope& scope, const Config& config, int table) {
+  const EngramConfig& engram = config.engram;
+  scope.add(std::string(kEngramTable), TensorKind::kTable, DType::kE4m3,
+            {engram.table_rows[table], engram.head_dim});
+  for (const char* name : {"engram.q_weight", "engram.k_weight"})
+    scope.add(name, TensorKind::kFloats, DType::kBf16, {kStreams, config.hidden_size});
+  // A key for each stream, and the value.
+  scope.matrix("engram.wkv", DType::kE4m3, (kStreams + 1) * config.hidden_size,
+               engram.columns() * engram.head_dim);
 }
 
 // What turns the streams into the head's input. A drafter has its own.
 void add_head_input(const Scope& scope, const Config& config) {
-  add_stream_mixer(scope, config, "hc_head", kStreams, 1);
+  if (is_v4(config)) add_stream_mixer(scope, config, "hc_head", kStreams, 1);
   scope.norm("norm", config.hidden_size);
 }
 
@@ -126,15 +169,29 @@ void add_dspark_parts(const Scope& scope, const Config& config, int stage) {
   if (stage == config.drafter_blocks - 1) {
     const int rank = config.dspark.markov_rank;
     add_head_input(scope, config);
-    scope.matrix("markov_head.markov_w1", DType::kBf16, config.vocab_size, rank);
-    scope.matrix("markov_head.markov_w2", DType::kBf16, config.vocab_size, rank);
+    scope.matrix(is_v4(config) ? "markov_head.markov_w1" : "markov_head.embed", DType::kBf16,
+                 config.vocab_size, rank);
+    scope.matrix(is_v4(config) ? "markov_head.markov_w2" : "markov_head.head", DType::kBf16,
+                 config.vocab_size, rank);
     scope.matrix("confidence_head.proj", DType::kBf16, 1, config.hidden_size + rank);
+  }
+}
+
+void add_drafter_block(const Scope& scope, const Config& config, int block) {
+  if (config.drafter == DrafterKind::kDspark) {
+    add_block(scope, config, config.dspark.experts, /*hashed=*/false);
+    add_dspark_parts(scope, config, block);
+  } else {
+    add_block(scope, config, config.experts, /*hashed=*/false);
+    add_mtp_parts(scope, config);
   }
 }
 
 }  // namespace
 
-int shard_count(const Config& config) { return config.layers + 2 + config.drafter_blocks; }
+int shard_count(const Config& config) {
+  return config.layers + 2 + config.drafter_blocks + static_cast<int>(config.engram.layers.size());
+}
 
 std::vector<TensorSpec> shard_layout(const Config& config, int shard) {
   std::vector<TensorSpec> specs;
@@ -143,25 +200,24 @@ std::vector<TensorSpec> shard_layout(const Config& config, int shard) {
     root.add("embed.weight", TensorKind::kFloats, DType::kBf16,
              {config.vocab_size, config.hidden_size});
   } else if (const int layer = shard - 1; layer < config.layers) {
-    add_layer(root.under(fmt::format("layers.{}", layer)), config, config.compress_ratios[layer],
-              layer < config.hash_layers);
+    add_layer(root.under(fmt::format("layers.{}", layer)), config, layer);
   } else if (layer == config.layers) {
     add_head_input(root, config);
     root.matrix("head", DType::kBf16, config.vocab_size, config.hidden_size);
+  } else if (const int block = layer - config.layers - 1; block < config.drafter_blocks) {
+    add_drafter_block(root.under(fmt::format("mtp.{}", block)), config, block);
   } else {
-    const int block = layer - config.layers - 1;
-    const Scope scope = root.under(fmt::format("mtp.{}", block));
-    add_layer(scope, config, /*ratio=*/0, /*hashed=*/false);
-    if (config.drafter == DrafterKind::kMtp) add_mtp_parts(scope, config);
-    if (config.drafter == DrafterKind::kDspark) add_dspark_parts(scope, config, block);
+    const int table = block - config.drafter_blocks;
+    add_engram(root.under(fmt::format("layers.{}", config.engram.layers[table])), config, table);
   }
   return specs;
 }
 
 bool has_scale(DType type) { return type == DType::kE4m3 || type == DType::kI8; }
 
-ScaleTile scale_tile(DType type) {
-  return type == DType::kI8 ? ScaleTile{1, 32} : ScaleTile{128, 128};
+ScaleTile scale_tile(Architecture architecture, std::string_view weight_name, DType type) {
+  if (type == DType::kI8 || weight_name.ends_with(kEngramTable)) return {1, 32};
+  return architecture == Architecture::kV4 ? ScaleTile{128, 128} : ScaleTile{32, 32};
 }
 
 std::string scale_name(std::string_view weight_name) {
@@ -175,8 +231,7 @@ std::vector<int64_t> stored_shape(std::vector<int64_t> shape, DType type) {
   return shape;
 }
 
-std::vector<int64_t> scale_shape(const std::vector<int64_t>& shape, DType type) {
-  const ScaleTile tile = scale_tile(type);
+std::vector<int64_t> scale_shape(const std::vector<int64_t>& shape, ScaleTile tile) {
   return {ceil_div(shape[0], tile.rows), ceil_div(shape[1], tile.cols)};
 }
 

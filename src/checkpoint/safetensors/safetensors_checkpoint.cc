@@ -44,13 +44,13 @@ bool is_for_images(std::string_view name) {
 }
 
 // Copies are often stripped of the drafter, and a config saved by transformers no longer tells how
-// many stages DSpark has. So the files decide both.
+// many stages V4's DSpark has. So the files decide both.
 void settle_drafter(const TensorMap& tensors, Config& config) {
   if (first_under(tensors, "mtp.") == nullptr) {
     config.drafter = DrafterKind::kNone;
     config.drafter_blocks = 0;
     config.dspark = {};
-  } else if (config.drafter == DrafterKind::kDspark) {
+  } else if (config.drafter == DrafterKind::kDspark && config.architecture == Architecture::kV4) {
     int stages = 1;
     while (stages < kMaxDrafterBlocks &&
            first_under(tensors, fmt::format("mtp.{}.", stages)) != nullptr) {
@@ -78,6 +78,8 @@ void check_type(const Tensor& tensor, TensorKind kind) {
       return check_type(tensor, {DType::kBf16, DType::kF32});
     case TensorKind::kRoutes:
       return check_type(tensor, {DType::kI64, DType::kI32});
+    case TensorKind::kTable:
+      return check_type(tensor, {DType::kE4m3});
   }
 }
 
@@ -90,15 +92,15 @@ void check_weight(const Tensor& weight, const TensorSpec& spec) {
   }
 }
 
-void check_scale(const Tensor& scale, const TensorSpec& spec, DType weight_type) {
-  if (weight_type == DType::kI8) {
+void check_scale(const Tensor& scale, const TensorSpec& spec, ScaleTile tile) {
+  if (tile.rows == 1) {
     check_type(scale, {DType::kE8m0});
   } else {
     check_type(scale, {DType::kE8m0, DType::kF32});
   }
-  const std::vector<int64_t> expected = scale_shape(spec.shape, weight_type);
+  const std::vector<int64_t> expected = scale_shape(spec.shape, tile);
   if (scale.shape != expected) {
-    const auto [rows, cols] = scale_tile(weight_type);
+    const auto [rows, cols] = tile;
     fail("{} has shape {}, but only one scale per {} is supported, so {}. Use the official files.",
          located(scale), format_shape(scale.shape),
          rows == 1 ? fmt::format("{} columns", cols) : fmt::format("{} x {} tile", rows, cols),
@@ -110,11 +112,13 @@ void check_scale(const Tensor& scale, const TensorSpec& spec, DType weight_type)
   if (tensor.name.ends_with(".scale")) {
     fail("{} scales no FP8 or FP4 matrix of this model. {}", located(tensor), kMatchingConfig);
   }
+  const bool v4 = config.architecture == Architecture::kV4;
   fail(
-      "{} has no place in the model that config.json describes (layers: {}, hash layers: {}, "
-      "experts: {}, drafter blocks: {}, and its compress_ratios). {}",
-      located(tensor), config.layers, config.hash_layers, config.experts, config.drafter_blocks,
-      kMatchingConfig);
+      "{} has no place in the model that config.json describes (layers: {}, {}experts: {}, drafter "
+      "blocks: {}, and its {}). {}",
+      located(tensor), config.layers,
+      v4 ? fmt::format("hash layers: {}, ", config.hash_layers) : "", config.experts,
+      config.drafter_blocks, v4 ? "compress_ratios" : "lists of layer ids", kMatchingConfig);
 }
 
 void check_against_layout(const SafetensorsCheckpoint& checkpoint) {
@@ -127,7 +131,7 @@ void check_against_layout(const SafetensorsCheckpoint& checkpoint) {
       expected.insert(&weight);
       if (!has_scale(weight.type)) continue;
       const Tensor& scale = checkpoint.tensor(scale_name(spec.name));
-      check_scale(scale, spec, weight.type);
+      check_scale(scale, spec, scale_tile(config.architecture, spec.name, weight.type));
       expected.insert(&scale);
     }
   }
@@ -192,7 +196,7 @@ StoredMatrix SafetensorsCheckpoint::matrix(std::string_view name) const {
     const Tensor& scale = tensor(scale_name(weight.name));
     stored.scales = {rows_of(scale, scale.shape[0]),
                      scale.type == DType::kF32 ? ScaleFormat::kF32 : ScaleFormat::kE8m0,
-                     scale_tile(weight.type)};
+                     scale_tile(config_.architecture, weight.name, weight.type)};
   }
   return stored;
 }

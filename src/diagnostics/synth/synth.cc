@@ -43,7 +43,8 @@ Tensor describe(std::string name, DType type, std::vector<int64_t> shape) {
 }
 
 // The weight, then its scale if it has one.
-std::vector<Tensor> stored_tensors(const TensorSpec& spec, bool fp8_experts) {
+std::vector<Tensor> stored_tensors(const TensorSpec& spec, Architecture architecture,
+                                   bool fp8_experts) {
   const bool base_form = fp8_experts && spec.expert >= 0;
   const DType type = base_form ? DType::kE4m3 : spec.official_type;
   std::vector<Tensor> tensors;
@@ -51,7 +52,7 @@ std::vector<Tensor> stored_tensors(const TensorSpec& spec, bool fp8_experts) {
   tensors.push_back(describe(spec.name, type, stored_shape(spec.shape, type)));
   if (has_scale(type)) {
     tensors.push_back(describe(scale_name(spec.name), base_form ? DType::kF32 : DType::kE8m0,
-                               scale_shape(spec.shape, type)));
+                               scale_shape(spec.shape, scale_tile(architecture, spec.name, type))));
   }
   return tensors;
 }
@@ -70,7 +71,7 @@ Plan make_plan(const Config& config, const SynthOptions& options) {
     std::vector<Tensor>& tensors = plan.shards.emplace_back();
     for (TensorSpec& spec : shard_layout(config, shard)) {
       const bool hole = options.written_experts >= 0 && spec.expert >= options.written_experts;
-      for (Tensor& tensor : stored_tensors(spec, options.fp8_experts)) {
+      for (Tensor& tensor : stored_tensors(spec, config.architecture, options.fp8_experts)) {
         plan.written_bytes += hole ? 0 : tensor.bytes;
         plan.overhead_bytes += kOverheadPerTensor;
         tensors.push_back(std::move(tensor));
