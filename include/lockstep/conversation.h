@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,8 +11,13 @@ namespace lockstep {
 
 enum class Role { kSystem, kUser, kAssistant, kTool, kDeveloper, kLatestReminder };
 
-// What each level adds depends on the checkpoint; kLow adds nothing on any.
+// How a model spells conversations and tool calls. It follows from the checkpoint.
+enum class ChatFormat { kV4, kV41 };
+
+// What each level adds depends on the checkpoint. On V4, kLow adds nothing. On V4.1 they stand for
+// the numeric efforts 50, 75 and 100.
 enum class Effort { kLow, kHigh, kMax };
+inline constexpr int kMaxNumericEffort = 100;
 
 // To require one tool, list only that one.
 enum class ToolChoice { kAuto, kRequired };
@@ -20,7 +26,7 @@ enum class ToolChoice { kAuto, kRequired };
 inline constexpr const char* kJsonObject = R"({"type": "json_object"})";
 
 struct Tool {
-  std::string name{};
+  std::string name{};  // V4.1 reads `namespace::name` as a tool in a namespace.
   std::string description{};
   std::string parameters = "{}";  // A JSON schema.
   bool strict = false;            // Refuses a schema with keywords that would not be enforced.
@@ -71,6 +77,9 @@ struct Conversation {
   bool continue_last_message = false;
   // Whether a last user turn is followed by the opening of the reply.
   bool open_reply = true;
+
+  // From 1 to kMaxNumericEffort, in place of `effort`. Only V4.1 takes it.
+  std::optional<int> numeric_effort{};
 };
 
 // An assistant's reply, or the next part of one. Its texts are valid UTF-8.

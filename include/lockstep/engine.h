@@ -23,6 +23,7 @@ struct ModelInfo {
   int32_t bos_token = 0;
   int32_t eos_token = 0;
   Sampling default_sampling;  // from the checkpoint's generation_config.json
+  ChatFormat chat_format = ChatFormat::kV4;
 };
 
 // Counts since loading, and the state after the last step.

@@ -3,6 +3,7 @@
 #include "cli/arguments.h"
 
 #include <climits>
+#include <map>
 
 #include "base/error.h"
 #include "cli/commands.h"
@@ -78,12 +79,28 @@ void add_model_flags(Flags& flags, ModelArguments& model) {
                [&options](const std::string& typed) { options.trace = typed; });
 }
 
+void read_effort_flag(const std::string& typed, ConversationArguments& conversation) {
+  const std::map<std::string, Effort> levels = {
+      {"low", Effort::kLow}, {"high", Effort::kHigh}, {"max", Effort::kMax}};
+  conversation.numeric_effort.reset();
+  if (const auto level = levels.find(typed); level != levels.end()) {
+    conversation.effort = level->second;
+  } else if (typed.find_first_of("0123456789") != std::string::npos) {
+    conversation.numeric_effort = Flags::read_number(typed, 1, kMaxNumericEffort);
+  } else {
+    fail("\"{}\" is not known. Choose from low, high, max, or for V4.1 a number from 1 to {}.",
+         typed, kMaxNumericEffort);
+  }
+}
+
 void add_reply_flags(Flags& flags, ConversationArguments& conversation,
                      SamplingArguments& sampling) {
   flags.text("--system", "TEXT", conversation.system, "A system message");
   flags.toggle("--thinking,!--no-thinking", conversation.thinking, "Reason before answering (off)");
-  flags.choice<Effort>("--reasoning-effort", conversation.effort, {"low", "high", "max"},
-                       "How hard to reason (low); the others turn thinking on");
+  flags.custom(
+      "--reasoning-effort", "low|high|max|N",
+      "How hard to reason (low; on V4.1 high, and N from 1 to 100); all but low turn thinking on",
+      [&conversation](const std::string& typed) { read_effort_flag(typed, conversation); });
   flags.section("Sampling (defaults come from the model's generation_config.json)");
   Sampling& others = sampling.others;
   flags.number("--max-tokens", others.max_tokens, 0, INT_MAX,

@@ -57,9 +57,13 @@ Reply print_turn(Stream stream) {
 int run_chat(const ChatArguments& arguments) {
   Options options = arguments.model.options;
   options.max_num_seqs = 1;
-  Engine engine(arguments.model.resolve(), options);
+  Conversation start;
+  // Before the weights, so that a bad effort is refused at once.
+  Engine engine(arguments.model.resolve(), options, [&](const Engine& unloaded) {
+    start = arguments.conversation.start(unloaded.info().chat_format);
+  });
   const Sampling sampling = arguments.sampling.over(engine.info().default_sampling);
-  Conversation conversation = arguments.conversation.start();
+  Conversation conversation = start;
   LineEditor editor;
   catch_interrupts();
   log_info("{}", kChatHelp);
@@ -68,7 +72,7 @@ int run_chat(const ChatArguments& arguments) {
     if (*line == "/help") {
       log_info("{}", kChatHelp);
     } else if (*line == "/clear") {
-      conversation.messages = arguments.conversation.start().messages;
+      conversation.messages = start.messages;
     } else if (*line == "/think") {
       conversation.thinking = !conversation.thinking;
       log_info("[reasoning is {}]", conversation.thinking ? "on" : "off");

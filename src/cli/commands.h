@@ -39,9 +39,11 @@ struct SamplingArguments {
 struct ConversationArguments {
   std::string system;
   bool thinking = false;
-  Effort effort = Effort::kLow;
+  std::optional<Effort> effort;
+  std::optional<int> numeric_effort;
 
-  Conversation start() const;
+  // Throws if the format does not take the effort.
+  Conversation start(ChatFormat format) const;
 };
 
 struct GenerateArguments {

@@ -48,8 +48,16 @@ Sampling SamplingArguments::over(const Sampling& defaults) const {
   return sampling;
 }
 
-Conversation ConversationArguments::start() const {
-  Conversation conversation = {.thinking = thinking || effort != Effort::kLow, .effort = effort};
+Conversation ConversationArguments::start(ChatFormat format) const {
+  if (numeric_effort && format == ChatFormat::kV4) {
+    fail("--reasoning-effort is {}, but only DeepSeek V4.1 takes a number. Give low, high or max.",
+         *numeric_effort);
+  }
+  // The defaults are those of DeepSeek's encoders.
+  Conversation conversation = {
+      .thinking = thinking || numeric_effort || effort.value_or(Effort::kLow) != Effort::kLow,
+      .effort = effort.value_or(format == ChatFormat::kV41 ? Effort::kHigh : Effort::kLow),
+      .numeric_effort = numeric_effort};
   if (!system.empty()) conversation.messages.push_back({Role::kSystem, system});
   return conversation;
 }

@@ -21,7 +21,7 @@ Request make_request(const Engine& engine, const GenerateArguments& arguments,
     if (request.prompt.empty() || request.prompt[0] != bos)
       request.prompt.insert(request.prompt.begin(), bos);
   } else {
-    request.conversation = arguments.conversation.start();
+    request.conversation = arguments.conversation.start(engine.info().chat_format);
     request.conversation->messages.push_back({Role::kUser, text});
   }
   return request;

@@ -14,7 +14,7 @@ namespace lockstep {
 int run_tokenize(const ModelArguments& arguments) {
   const ModelTexts texts = read_model_texts(locate_model(arguments.resolve()));
   const Tokenizer tokenizer(texts.tokenizer);
-  const PromptFormat format(tokenizer, texts.others);
+  const PromptFormat format(chat_format_of(tokenizer), tokenizer, texts.others);
   int status = 0;
   int number = 1;
   for (std::string line; std::getline(std::cin, line); ++number) {

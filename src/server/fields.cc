@@ -122,7 +122,9 @@ Request conversation_request(Conversation conversation, const JsonField& request
   Sampling sampling = read_sampling(request, model);
   sampling.max_tokens = 8192;
   if (conversation.thinking) {
-    sampling.max_tokens = conversation.effort == Effort::kMax ? 131072 : 65536;
+    const bool hardest =
+        conversation.effort == Effort::kMax || conversation.numeric_effort == kMaxNumericEffort;
+    sampling.max_tokens = hardest ? 131072 : 65536;
     if (!conversation.tools.empty() && !request["top_p"].present()) sampling.top_p = 0.95F;
   }
   return {.conversation = std::move(conversation), .sampling = std::move(sampling)};

@@ -23,7 +23,7 @@ void check_text_size(size_t bytes, const Engine& engine) {
 
 void check_text_size(const Conversation& conversation, const Engine& engine) {
   // The turns leave out what the format drops.
-  const Turns turns = arrange_turns(conversation);
+  const Turns turns = arrange_turns(conversation, engine.info().chat_format);
   size_t bytes = 0;
   for (const Message& turn : turns.messages) bytes += turn.content.size();
   check_text_size(bytes, engine);

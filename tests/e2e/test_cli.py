@@ -182,6 +182,24 @@ def test_tokenize_needs_no_weights_and_answers_every_line(copy):
     assert "error" in bad and control["count"] == 1
 
 
+def test_tokenize_writes_the_format_of_v41_for_its_tokenizer(copy):
+    tokenizer = copy / "tokenizer.json"
+    tokenizer.write_text(tokenizer.read_text().replace("<｜read_url｜>", "<｜System｜>"))
+    (copy / "encoding").mkdir()
+    (copy / "encoding/encoding.py").write_text('REASONING_EFFORT_TEMPLATE = "Try {budget}."')
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "reasoning_effort": 42}
+    raw = {"prompt": "<｜begin▁of▁sentence｜><｜System｜>Try 42.<｜User｜>Hi<｜Assistant｜><think>"}
+    first, second = lines_of(run("tokenize", copy, input=f"{json.dumps(chat)}\n{json.dumps(raw)}"))
+    assert first == second
+
+
+def test_an_effort_is_a_level_or_for_v41_a_number(tiny):
+    words = ["generate", tiny, *SHORT, "--prompt", "Hi", "--reasoning-effort"]
+    assert "only DeepSeek V4.1 takes a number" in refusal(*words, 42)
+    assert "from 1 to 100" in run(*words, 101, status=2).stderr
+    assert "low, high, max" in run(*words, "huge", status=2).stderr
+
+
 def test_inspect_prints_shapes_the_plan_and_a_speed(tiny):
     report = run("inspect", tiny, *ONE_THREAD, "--memory", "512MiB").stdout
     for part in ("2 of ratio 4", "8 heads of 256", "MTP", "within 512.0 MiB", "tok/s"):

@@ -44,12 +44,12 @@ Reply parse_reply(ReplyParser parser, const std::vector<int32_t>& tokens, ReplyE
 
 void run_dsml(std::string_view input) {
   static const std::vector<Tool> tools = {{"f"}, {"g", "", R"({"properties": {"arguments": {}}})"}};
-  static const ReplyParser parsers[] = {{demo_tokenizer(), ReplyStart::kContent, tools},
-                                        {demo_tokenizer(), ReplyStart::kReasoning, tools},
-                                        {demo_tokenizer(), ReplyStart::kToolCalls, tools},
-                                        {demo_tokenizer(), ReplyStart::kContent, {}}};
+  constexpr ReplyStart kStarts[] = {ReplyStart::kContent, ReplyStart::kReasoning,
+                                    ReplyStart::kToolCalls, ReplyStart::kContent};
   const unsigned settings = take_byte(input);
-  const ReplyParser& parser = parsers[settings % 4];
+  const ChatFormat format = (settings & 64) != 0 ? ChatFormat::kV41 : ChatFormat::kV4;
+  const ReplyParser parser(demo_tokenizer(), format, kStarts[settings % 4],
+                           settings % 4 == 3 ? std::vector<Tool>() : tools);
   const ReplyEnd end = (settings & 4) != 0 ? ReplyEnd::kCutOff : ReplyEnd::kComplete;
 
   std::vector<int32_t> bytes = spell_reply(input, 1);
@@ -64,7 +64,8 @@ void run_dsml(std::string_view input) {
   }
 
   // Nothing is lost but calls, the tags of their block, and a call that was cut off.
-  const bool has_block = settings % 4 == 2 || input.find("tool_calls") != std::string_view::npos;
+  const bool has_block =
+      settings % 4 == 2 || input.find(dialect_of(format).calls_tag) != std::string_view::npos;
   if (!reply.tool_calls.empty() || has_block || end == ReplyEnd::kCutOff) return;
   const size_t thought = parser.in_reasoning() ? std::min(input.find('\xFE'), input.size()) : 0;
   const size_t answer = parser.in_reasoning() ? std::min(thought + 1, input.size()) : 0;
@@ -89,10 +90,14 @@ Target dsml_target() {
   const std::string wrapped = parameter("arguments", "false", R"({"a": 1.5e3})");
   const std::string open = tag("tool_calls") + "\n";
   const std::string close = end_tag("tool_calls");
+  const std::string v41 = tag(" calls") + "\n" + tag(" invoke name=\"g\"") + "\n" +
+                          tag(" parameter name=\"arguments\"") + "7" + end_tag(" parameter") +
+                          end_tag(" invoke") + end_tag(" calls");
   return {run_dsml,
           {"0Sure.\n\n" + open + plain + call("g", "") + close + "Done 😀",
            "1Think\xFE" + open + call("f", wrapped) + close, "1So " + plain + "\xFE",
-           "2" + call("g", wrapped) + close, "3a <\xFF b\n\n", "4\n\n" + tag("calls") + plain},
+           "2" + call("g", wrapped) + close, "3a <\xFF b\n\n", "4\n\n" + tag("calls") + plain,
+           "@Sure.\n\n" + v41, "AThink\xFE" + v41},
           {"<\xFF", "</\xFF", "\n\n", "\xFE", "\xE4\xB8", "\\ud800", "[[[[[[[[", "]]]]]]]]", open,
            close, end_tag("invoke"), end_tag("parameter"), "｜DSML｜", "\xEF\xBB\xBF"},
           false};

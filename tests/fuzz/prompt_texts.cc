@@ -31,7 +31,7 @@ void check_constants(std::string_view source) {
 // The texts reach the prompt unchanged, and in their order.
 void check_texts(const std::filesystem::path& folder) {
   using enum PromptTexts::Name;
-  const PromptTexts texts(texts_in(folder));
+  const PromptTexts texts(ChatFormat::kV4, texts_in(folder));
   if (refused([&] { texts.get(kHighEffort); })) return;
   REQUIRE(is_utf8(texts.get(kHighEffort)));
   const Conversation conversation = {.messages = {{Role::kUser, "Hi"}},
@@ -43,17 +43,29 @@ void check_texts(const std::filesystem::path& folder) {
       "<｜begin▁of▁sentence｜>" + texts.get(kMaxEffort) + "\n\n" + texts.get(kToolsHead) +
       R"({"name": "f", "description": "", "parameters": {}})" + texts.get(kToolsTail) + "\n\n" +
       texts.get(kSchemaHead) + "{}" + texts.get(kSchemaTail) + "<｜User｜>Hi<｜Assistant｜><think>";
-  const PromptFormat format(demo_tokenizer(), texts_in(folder));
+  const PromptFormat format(ChatFormat::kV4, demo_tokenizer(), texts_in(folder));
   REQUIRE(demo_tokenizer().decode(format.render(conversation)) == expected);
+}
+
+void check_v41_texts(const std::filesystem::path& folder) {
+  const PromptTexts texts(ChatFormat::kV41, texts_in(folder));
+  if (refused([&] { texts.get(PromptTexts::kEffortHead); })) return;
+  for (int name = 0; name < PromptTexts::kCount; ++name) {
+    REQUIRE(is_utf8(texts.get(static_cast<PromptTexts::Name>(name))));
+  }
 }
 
 void run_prompt_texts(std::string_view input) {
   if (input.starts_with('{')) {
-    check_texts(scratch_file("strings/prompt_strings.json", input).parent_path());
+    const std::filesystem::path folder =
+        scratch_file("strings/prompt_strings.json", input).parent_path();
+    check_texts(folder);
+    check_v41_texts(folder);
     return;
   }
   check_constants(input);
   check_texts(scratch_file("python/encoding/encoding_dsv4.py", input).parent_path().parent_path());
+  check_v41_texts(scratch_file("python/encoding/encoding.py", input).parent_path().parent_path());
 }
 
 constexpr const char* kEncoderSeed = R"py("""A module's text."""
@@ -64,6 +76,7 @@ TOOLS_TEMPLATE = """Tools <{dsml_token}x> {{a}} {thinking_start_token}\
 response_format_template: str = ("Fit\n" + '{schema}' r"\n")
 REASONING_EFFORT_PROMPTS = {"low": "", "high": u"\u00e9\x41\U0001F600",
                             "max": ('Hard' "er")}
+REASONING_EFFORT_TEMPLATE = ("At {budget} " "{tc_block_name}")
 def f():
     TOOLS_TEMPLATE = f"{x}"
 )py";
@@ -74,7 +87,7 @@ Target prompt_texts_target() {
   return {run_prompt_texts,
           {kEncoderSeed, "REASONING_EFFORT_MAX = \\\n 'Hard'\n",
            R"({"effort_a":"A","effort_b":"B<think>","tools_head_v4":"｜DSML｜ é",)"
-           R"("tools_tail":"\n","response_format_head":"Fit:"})"},
+           R"("effort_v41":"At {N}.","tools_tail":"\n","response_format_head":"Fit:"})"},
           {"'''", R"(""")", "\\N{", "\\ud800", "\\0", "\\\n", "\r\n", "{{", "}}", "{schema}",
            "{dsml_token}", "==", "+=", "b'", "\xEF\xBB\xBF"}};
 }

@@ -80,6 +80,7 @@ void run_schema(std::string_view input) {
   const unsigned settings = take_byte(input);
   const bool strict = (settings & 1) != 0;
   const bool of_tool = (settings & 2) != 0;
+  const ChatFormat format = (settings & 128) != 0 ? ChatFormat::kV41 : ChatFormat::kV4;
   const std::string schema(split_at(input, '\0').first);
   if (schema.empty() || schema == kJsonObject) return;
 
@@ -93,12 +94,12 @@ void run_schema(std::string_view input) {
   }
   const ReplyStart start = of_tool ? ReplyStart::kToolCalls : ReplyStart::kContent;
   std::optional<ReplyConstraint> constraint;
-  if (refused([&] { constraint.emplace(trie, Walk::eos(), conversation, start); })) return;
+  if (refused([&] { constraint.emplace(trie, Walk::eos(), format, conversation, start); })) return;
   const std::vector<int32_t> tokens =
       Walk(constraint.value(), settings).follow(split_at(input, '\0').second);
   if (tokens.empty()) return;
 
-  ReplyParser parser(demo_tokenizer(), start, conversation.tools);
+  ReplyParser parser(demo_tokenizer(), format, start, conversation.tools);
   Reply reply;
   for (const int32_t token : tokens) reply += parser.push(token);
   reply += parser.finish(ReplyEnd::kComplete);

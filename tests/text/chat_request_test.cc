@@ -88,7 +88,7 @@ TEST(ChatRequest, AnImageInTheHistoryOrBesideAResultIsNotRefused) {
 
 TEST(TokenizeRequest, AnswersPromptsAndChats) {
   const ToyModel model;
-  const PromptFormat format(model.tokenizer, texts_in(model.folder()));
+  const PromptFormat format = model.format();
   const auto answer = [&](const std::string& request) {
     return answer_tokenize_request(request, model.tokenizer, format);
   };
@@ -123,7 +123,7 @@ TEST(TokenizeRequest, ErrorsNameTheField) {
       {question_with(R"("response_format": {"type": "json_schema"})"),
        "`response_format.json_schema.schema`"}};
   const ToyModel model;
-  const PromptFormat format(model.tokenizer, texts_in(model.folder()));
+  const PromptFormat format = model.format();
   for (const auto& test : cases) {
     EXPECT_CONTAINS(error_of([&] { answer_tokenize_request(test.first, model.tokenizer, format); }),
                     test.second);

@@ -19,7 +19,8 @@ constexpr std::pair<std::string_view, std::string_view> kToyControlTokens[] = {
     {"｜DSML｜", "[D]"},
     {"<｜latest_reminder｜>", "[R]"},
     {"<｜action｜>", "[action]"},
-    {"<｜title｜>", "[title]"}};
+    {"<｜title｜>", "[title]"},
+    {"<｜System｜>", "[S]"}};
 
 // GPT-2's alphabet: three runs of bytes move to U+0100 and above.
 int spelling_of(int byte) {
@@ -30,10 +31,11 @@ int spelling_of(int byte) {
 
 }  // namespace
 
-std::string toy_tokenizer_json() {
+std::string toy_tokenizer_json(ChatFormat format) {
   std::string json = R"({"added_tokens": [)";
   int id = kToyBos;
   for (const auto& [name, short_form] : kToyControlTokens) {
+    if (short_form == "[S]" && format == ChatFormat::kV4) continue;
     json += fmt::format(R"({}{{"id": {}, "content": "{}", "lstrip": false, "normalized": {}}})",
                         id == kToyBos ? "" : ",\n", id, name, id > kToyEos);
     ++id;
@@ -56,8 +58,9 @@ Tokenizer tokenizer_from(std::string_view json) {
   return Tokenizer({"tokenizer.json", std::string(json)});
 }
 
-Tokenizer official_tokenizer() {
-  gzFile file = gzopen(shared_path("data/tokenizer/V4-tokenizer.json.gz").c_str(), "rb");
+Tokenizer official_tokenizer(ChatFormat format) {
+  const char* name = format == ChatFormat::kV4 ? "V4-tokenizer.json.gz" : "V4.1-tokenizer.json.gz";
+  gzFile file = gzopen((shared_path("data/tokenizer") / name).c_str(), "rb");
   if (file == nullptr) fail("cannot open the official tokenizer");
   std::string json;
   char buffer[1 << 16];
@@ -76,9 +79,11 @@ std::string replaced(std::string text, std::string_view from, std::string_view t
   return text;
 }
 
-ToyModel::ToyModel() {
+ToyModel::ToyModel(ChatFormat format)
+    : tokenizer(tokenizer_from(toy_tokenizer_json(format))), format_(format) {
   write_file(folder() / "prompt_strings.json",
              R"({"effort_a": "HARD ", "effort_b": "HARDER ", "tools_head_v4": "TOOLS ｜DSML｜ ",
+                 "effort_v41": "EFFORT {N}.", "tools_head_v41": "TOOLS41 ",
                  "tools_tail": " END", "response_format_head": "SCHEMA "})");
 }
 
@@ -93,8 +98,7 @@ std::string ToyModel::show(const Tokens& tokens) const {
 
 Prompt ToyModel::prompt_for(std::string_view request) const {
   const JsonDocument document(request, "the request");
-  return PromptFormat(tokenizer, texts_in(folder()))
-      .render_prompt(read_chat_request(document.root()));
+  return format().render_prompt(read_chat_request(document.root(), format_));
 }
 
 }  // namespace lockstep::testing

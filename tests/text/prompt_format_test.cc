@@ -7,9 +7,7 @@ namespace {
 
 class PromptFormatTest : public ::testing::Test {
  protected:
-  Prompt prompt() const {
-    return PromptFormat(model.tokenizer, texts_in(model.folder())).render_prompt(chat);
-  }
+  Prompt prompt() const { return model.format().render_prompt(chat); }
   std::string shown() const { return model.show(prompt().tokens); }
 
   static Message result(const char* id, const char* content) {
@@ -150,11 +148,12 @@ TEST_F(PromptFormatTest, ARequiredCallIsOpenedUnlessReasoningComesFirst) {
 TEST_F(PromptFormatTest, AnotherDialectOrAMissingTokenIsRefusedByName) {
   chat.messages = {{Role::kUser, "q"}};
   const auto error_with = [&](std::string_view from, std::string_view to) {
-    const PromptFormat format(tokenizer_from(replaced(toy_tokenizer_json(), from, to)),
+    const PromptFormat format(ChatFormat::kV4,
+                              tokenizer_from(replaced(toy_tokenizer_json(), from, to)),
                               texts_in(model.folder()));
     return error_of([&] { format.render(chat); });
   };
-  EXPECT_CONTAINS(error_with("<｜title｜>", "<｜System｜>"), "V4.1 is not supported");
+  EXPECT_CONTAINS(error_with("<｜title｜>", "<｜System｜>"), "its tokenizer is V4.1's");
   EXPECT_CONTAINS(error_with("<｜User｜>", "<user>"), "needs the token <｜User｜>");
 }
 

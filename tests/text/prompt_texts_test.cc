@@ -21,9 +21,10 @@ def render():
     TOOLS_TEMPLATE = "nor this"
 )py";
 
-void write_encoder(const TempDir& folder, std::string_view source) {
+void write_encoder(const TempDir& folder, std::string_view source,
+                   const char* name = "encoding_dsv4.py") {
   std::filesystem::create_directory(folder.path() / "encoding");
-  write_file(folder.path() / "encoding/encoding_dsv4.py", source);
+  write_file(folder.path() / "encoding" / name, source);
 }
 
 TEST(PythonConstants, ReadsOnlyLiterals) {
@@ -56,7 +57,7 @@ TEST(PythonConstants, AFileCutAnywhereGivesNoWrongTemplate) {
 TEST(PromptTexts, ComeFromTheEncoderWithBomAndCrlf) {
   const TempDir folder;
   write_encoder(folder, "\xEF\xBB\xBF" + replaced(kEncoderSource, "\n", "\r\n"));
-  const PromptTexts texts(texts_in(folder.path()));
+  const PromptTexts texts(ChatFormat::kV4, texts_in(folder.path()));
   EXPECT_EQ(texts.get(PromptTexts::kToolsHead), "Call \"<｜DSML｜x>\" {after} </think>\n");
   EXPECT_EQ(texts.get(PromptTexts::kToolsTail), "\nDone.");
   EXPECT_EQ(texts.get(PromptTexts::kSchemaHead), "Schema:\n");
@@ -65,7 +66,7 @@ TEST(PromptTexts, ComeFromTheEncoderWithBomAndCrlf) {
 TEST(PromptTexts, EffortLevelsFollowTheCheckpoint) {
   const TempDir folder;
   const auto levels = [&] {
-    const PromptTexts texts(texts_in(folder.path()));
+    const PromptTexts texts(ChatFormat::kV4, texts_in(folder.path()));
     return texts.get(PromptTexts::kHighEffort) + "|" + texts.get(PromptTexts::kMaxEffort);
   };
   write_encoder(folder, "REASONING_EFFORT_MAX = 'A'");
@@ -82,9 +83,53 @@ TEST(PromptTexts, EffortLevelsFollowTheCheckpoint) {
   EXPECT_CONTAINS(error_of(levels), "prompt_strings.json: `effort_a` must be a string");
 }
 
+TEST(PromptTexts, V41HasItsOwnEncoderAndKeys) {
+  const TempDir folder;
+  const auto read = [&] {
+    const PromptTexts texts(ChatFormat::kV41, texts_in(folder.path()));
+    return texts.get(PromptTexts::kEffortHead) + "|" + texts.get(PromptTexts::kEffortTail) + "|" +
+           texts.get(PromptTexts::kToolsHead);
+  };
+  write_encoder(folder, kEncoderSource);
+  write_encoder(folder, R"py(
+REASONING_EFFORT_TEMPLATE = (
+    "Try {budget} "
+    "times\n"
+)
+LEVELS: Dict[str, int] = {"low": 50}
+TOOLS_TEMPLATE = """<{dsml_token}{tc_block_name}>{tool_call_tag_name}{tool_parameter_tag_name}
+{tool_schemas}"""
+)py",
+                "encoding.py");
+  EXPECT_EQ(read(), "Try | times\n|<｜DSML｜ calls> invoke parameter\n");
+  write_file(folder.path() / "prompt_strings.json",
+             R"({"effort_v41": "a{N}b", "tools_head_v4": "old", "tools_head_v41": "new"})");
+  EXPECT_EQ(read(), "a|b|new");
+  write_file(folder.path() / "prompt_strings.json", R"({"effort_v41": "a"})");
+  EXPECT_CONTAINS(error_of(read), "prompt_strings.json: `effort_v41` must hold {N}");
+}
+
+TEST(PromptTexts, OurOwnWordingHasTheFormatsTagsAndEffort) {
+  const TempDir folder;
+  const auto render = [&](ChatFormat format) {
+    const Tokenizer tokenizer = tokenizer_from(toy_tokenizer_json(format));
+    return tokenizer.decode(
+        PromptFormat(format, tokenizer, texts_in(folder.path()))
+            .render({.messages = {{Role::kUser, "q"}}, .thinking = true, .tools = {{"f"}}}));
+  };
+  ::testing::internal::CaptureStderr();
+  const std::string v4 = render(ChatFormat::kV4);
+  const std::string v41 = render(ChatFormat::kV41);
+  EXPECT_CONTAINS(::testing::internal::GetCapturedStderr(), "encoding/encoding.py is missing");
+  EXPECT_CONTAINS(v4, "VALUE</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>");
+  EXPECT_CONTAINS(v41, "VALUE</｜DSML｜ parameter>\n</｜DSML｜ invoke>\n</｜DSML｜ calls>");
+  EXPECT_CONTAINS(v41, ": 50\n\n");
+}
+
 TEST(PromptTexts, AMissingTextWarnsOnceWhenFirstNeeded) {
   const TempDir folder;
-  const PromptFormat format(tokenizer_from(toy_tokenizer_json()), texts_in(folder.path()));
+  const PromptFormat format(ChatFormat::kV4, tokenizer_from(toy_tokenizer_json()),
+                            texts_in(folder.path()));
   Conversation chat{.messages = {{Role::kUser, "q"}}, .thinking = true};
   const auto log_of_render = [&] {
     ::testing::internal::CaptureStderr();

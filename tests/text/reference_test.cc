@@ -28,6 +28,28 @@ Tokens ids_of(const JsonField& list) {
   return tokens;
 }
 
+Tokens render_messages(const PromptFormat& format, const JsonField& messages, bool thinking,
+                       const std::string& fields) {
+  const JsonDocument request(
+      fmt::format(R"({{"messages": {}, "thinking": {{"type": "{}"}}, {}}})", messages.python_json(),
+                  thinking ? "enabled" : "disabled", fields),
+      "the request");
+  return format.render(read_chat_request(request.root(), format.chat_format()));
+}
+
+// Returns the number of cases.
+int check_prompts(std::string_view path, const PromptFormat& format, const Tokenizer& tokenizer) {
+  return for_each_case(path, [&](const JsonField& test) {
+    const std::string fields =
+        fmt::format(R"("reasoning_effort": {}, "chat_template_kwargs": {{"drop_thinking": {}}})",
+                    test["reasoning_effort"].python_json(), test["drop_thinking"].python_json());
+    const Tokens tokens = render_messages(format, test["messages"],
+                                          test["thinking_mode"].string() == "thinking", fields);
+    EXPECT_EQ(tokenizer.decode(tokens), test["prompt"].string());
+    EXPECT_EQ(tokens, ids_of(test["ids"]));
+  });
+}
+
 TEST(Reference, TokenizerVectors) {
   SKIP_WITHOUT_SHARED();
   const Tokenizer tokenizer = official_tokenizer();
@@ -49,14 +71,7 @@ TEST(Reference, TokenizerVectors) {
 TEST(Reference, Prompts) {
   SKIP_WITHOUT_SHARED();
   const Tokenizer tokenizer = official_tokenizer();
-  const PromptFormat format(tokenizer, texts_in(shared_path("data/encoding")));
-  const auto render = [&](const JsonField& messages, bool thinking, const std::string& fields) {
-    const JsonDocument request(
-        fmt::format(R"({{"messages": {}, "thinking": {{"type": "{}"}}, {}}})",
-                    messages.python_json(), thinking ? "enabled" : "disabled", fields),
-        "the request");
-    return format.render(read_chat_request(request.root()));
-  };
+  const PromptFormat format(ChatFormat::kV4, tokenizer, texts_in(shared_path("data/encoding")));
 
   for (int pair = 1; pair <= 4; ++pair) {
     const JsonDocument input(
@@ -65,28 +80,27 @@ TEST(Reference, Prompts) {
         read_file(shared_path(fmt::format("data/encoding/test_output_{}.txt", pair)));
     const JsonField root = input.root();
     const std::string tools = pair == 1 ? root["tools"].python_json() : "null";
-    const Tokens tokens = render(pair == 1 ? root["messages"] : root, pair != 4,
-                                 R"("reasoning_effort": "low", "tools": )" + tools);
+    const Tokens tokens = render_messages(format, pair == 1 ? root["messages"] : root, pair != 4,
+                                          R"("reasoning_effort": "low", "tools": )" + tools);
     EXPECT_EQ(tokenizer.decode(tokens), expected);
     EXPECT_EQ(tokens, tokenizer.encode(expected));
   }
 
-  const int cases = for_each_case("data/encoding/cases-0731.jsonl", [&](const JsonField& test) {
-    const std::string fields =
-        fmt::format(R"("reasoning_effort": {}, "chat_template_kwargs": {{"drop_thinking": {}}})",
-                    test["reasoning_effort"].python_json(), test["drop_thinking"].python_json());
-    const Tokens tokens =
-        render(test["messages"], test["thinking_mode"].string() == "thinking", fields);
-    EXPECT_EQ(tokenizer.decode(tokens), test["prompt"].string());
-    EXPECT_EQ(tokens, ids_of(test["ids"]));
-  });
-  EXPECT_EQ(cases, 40);
+  EXPECT_EQ(check_prompts("data/encoding/cases-0731.jsonl", format, tokenizer), 40);
 
   const int requests = for_each_case("data/api/greedy-V4-Flash.jsonl", [&](const JsonField& test) {
-    EXPECT_EQ(std::ssize(format.render(read_chat_request(test["request"]))),
+    EXPECT_EQ(std::ssize(format.render(read_chat_request(test["request"], ChatFormat::kV4))),
               test["usage"]["prompt_tokens"].integer(0, INT32_MAX));
   });
   EXPECT_EQ(requests, 4);
+}
+
+TEST(Reference, V41Prompts) {
+  SKIP_WITHOUT_SHARED();
+  const Tokenizer tokenizer = official_tokenizer(ChatFormat::kV41);
+  const PromptFormat format(chat_format_of(tokenizer), tokenizer,
+                            texts_in(shared_path("data/encoding")));
+  EXPECT_EQ(check_prompts("data/encoding/cases-V4.1.jsonl", format, tokenizer), 39);
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ constexpr const char* kEditSchema = R"({"type": "object", "required": ["path", "
                  "lines": {"type": "array", "items": {"type": "integer"}, "maxItems": 2},
                  "note": {"type": ["string", "object"]}}})";
 
-class ReplyConstraintTest : public ::testing::Test {
+class ReplyConstraintTest : public ChatFormatTest {
  protected:
   static Conversation with_tools(ToolChoice choice = ToolChoice::kAuto) {
     return {
@@ -38,13 +38,21 @@ class ReplyConstraintTest : public ::testing::Test {
 
   ReplyConstraint constrain(const Conversation& conversation,
                             ReplyStart start = ReplyStart::kContent) const {
-    return {trie_, eos_, conversation, start};
+    return {trie_, eos_, GetParam(), conversation, start};
   }
 
-  // `@` is the DSML token, `~` is `</think>` and `$` is EOS.
+  // `@` is the DSML token, `~` is `</think>` and `$` is EOS. V4's tags become the format's own.
   Tokens spell(std::string_view text) const {
     std::string named;
-    for (const char& byte : text) {
+    std::string tagged(text);
+    for (const auto& [v4, own] : {std::pair{"@tool_calls", calls_tag},
+                                  {"@invoke", invoke_tag},
+                                  {"@parameter", parameter_tag}}) {
+      for (size_t at = tagged.find(v4); at != std::string::npos; at = tagged.find(v4, at + 1)) {
+        tagged.replace(at + 1, std::string_view(v4).size() - 1, own);
+      }
+    }
+    for (const char& byte : tagged) {
       named += byte == '@'   ? kDsmlToken
                : byte == '~' ? kEndThinkToken
                : byte == '$' ? kEosToken
@@ -91,8 +99,9 @@ class ReplyConstraintTest : public ::testing::Test {
   std::shared_ptr<const TokenTrie> trie_;
   int32_t eos_ = 0;
 };
+INSTANTIATE_IN_BOTH_FORMATS(ReplyConstraintTest);
 
-TEST_F(ReplyConstraintTest, FreeTextHasNoMask) {
+TEST_P(ReplyConstraintTest, FreeTextHasNoMask) {
   EXPECT_FALSE(ReplyConstraint::applies_to({}));
   ReplyConstraint constraint = constrain(with_tools(), ReplyStart::kReasoning);
   TokenMask storage;
@@ -102,21 +111,34 @@ TEST_F(ReplyConstraintTest, FreeTextHasNoMask) {
   }
 }
 
-TEST_F(ReplyConstraintTest, TheSyntaxIsEnforcedOnceABlockOpens) {
+TEST_P(ReplyConstraintTest, TheSyntaxIsEnforcedOnceABlockOpens) {
   const std::string now = block_ + "<@invoke name=\"now\">\n";
   for (const std::string& text : std::vector<std::string>{
            "Sure." + edit_ + needed_ + "</@invoke>\n<@invoke name=\"now\">\n</@invoke>\n" +
                "</@tool_calls>$",
-           now + "\n</@invoke>\n</@tool_calls>^\n", "<@^invoke", "\n<@^x", "Hi\n\n<@tool_call^>",
-           block_ + "<^/", block_ + "^$", block_ + "<@invoke name=\"^x",
-           block_ + "<@invoke name=\"edi^\"", now + "<^@", now + "</@invoke>\n^$", edit_ + "^\n",
-           edit_ + "<^/", edit_ + needed_ + "<@parameter name=\"^p",
-           "Write <@anything like this.\n<@x$"}) {
+           now + "\n</@invoke>\n</@tool_calls>^\n", "<@^invoke", "\n<@^x",
+           "Hi\n\n<@" + calls_tag.substr(0, calls_tag.size() - 1) + "^>", block_ + "<^/",
+           block_ + "^$", block_ + "<@invoke name=\"^x", block_ + "<@invoke name=\"edi^\"",
+           now + "<^@", now + "</@invoke>\n^$", edit_ + "^\n", edit_ + "<^/",
+           edit_ + needed_ + "<@parameter name=\"^p", "Write <@anything like this.\n<@x$"}) {
     expect_path(constrain(with_tools()), text);
   }
 }
 
-TEST_F(ReplyConstraintTest, WithoutParallelCallsTheBlockEndsAfterOne) {
+TEST_P(ReplyConstraintTest, TheOtherFormatsTagsAreNotAllowed) {
+  const bool is_v4 = GetParam() == ChatFormat::kV4;
+  expect_path(constrain(with_tools()), is_v4 ? "<@^ calls" : "<@^tool_calls");
+  expect_path(constrain(with_tools()), block_ + (is_v4 ? "<@^ invoke" : "<@^invoke"));
+  expect_path(constrain(with_tools()), edit_ + (is_v4 ? "<@^ parameter" : "<@^parameter"));
+}
+
+TEST_P(ReplyConstraintTest, ANameNeedsItsNamespace) {
+  const ReplyConstraint constraint = constrain({.tools = {{"n::f"}}});
+  expect_path(constraint, block_ + "<@invoke name=\"n::f\">\n\n</@invoke>\n</@tool_calls>$");
+  expect_path(constraint, block_ + "<@invoke name=\"^f");
+}
+
+TEST_P(ReplyConstraintTest, WithoutParallelCallsTheBlockEndsAfterOne) {
   for (const ToolChoice choice : {ToolChoice::kAuto, ToolChoice::kRequired}) {
     Conversation conversation = with_tools(choice);
     conversation.parallel_tool_calls = false;
@@ -126,7 +148,7 @@ TEST_F(ReplyConstraintTest, WithoutParallelCallsTheBlockEndsAfterOne) {
   }
 }
 
-TEST_F(ReplyConstraintTest, TheMarkerCountsOnlyAsItsToken) {
+TEST_P(ReplyConstraintTest, TheMarkerCountsOnlyAsItsToken) {
   ReplyConstraint constraint = constrain(with_tools(ToolChoice::kRequired));
   ASSERT_TRUE(constraint.accept('<'));
   EXPECT_FALSE(constraint.allows(0xFF));
@@ -134,7 +156,7 @@ TEST_F(ReplyConstraintTest, TheMarkerCountsOnlyAsItsToken) {
   EXPECT_TRUE(constraint.allows(spell("@")[0]));
 }
 
-TEST_F(ReplyConstraintTest, StringsAreRawAndTheRestIsJson) {
+TEST_P(ReplyConstraintTest, StringsAreRawAndTheRestIsJson) {
   const std::string open = edit_ + "<@parameter name=\"";
   for (const std::string& text : std::vector<std::string>{
            edit_ + parameter("mode", true, "a</b") + parameter("path", true, "\"\\\n<</") +
@@ -150,7 +172,7 @@ TEST_F(ReplyConstraintTest, StringsAreRawAndTheRestIsJson) {
   }
 }
 
-TEST_F(ReplyConstraintTest, TheAnswerIsEnforcedFromTheEndOfReasoning) {
+TEST_P(ReplyConstraintTest, TheAnswerIsEnforcedFromTheEndOfReasoning) {
   const ReplyConstraint json = constrain({.response_schema = kJsonObject}, ReplyStart::kReasoning);
   for (const char* text : {"any <@ [ text~{\"a\": 1}$", "hm~^H", "hm~^[", "hm~^$", "hm^$", "~{}^ ",
                            "~{\"a^@", "~{\"a^~", "~{}$^x"}) {
@@ -163,7 +185,7 @@ TEST_F(ReplyConstraintTest, TheAnswerIsEnforcedFromTheEndOfReasoning) {
   expect_path(constrain(required, ReplyStart::kToolCalls), "<@invoke name=\"now\">\n^x");
 }
 
-TEST_F(ReplyConstraintTest, WithToolsAndAFormatTheAnswerIsEither) {
+TEST_P(ReplyConstraintTest, WithToolsAndAFormatTheAnswerIsEither) {
   Conversation conversation = with_tools();
   conversation.response_schema = R"({"type": "integer"})";
   for (const std::string& text : {edit_, std::string("12$"), std::string("^H")}) {
@@ -173,7 +195,7 @@ TEST_F(ReplyConstraintTest, WithToolsAndAFormatTheAnswerIsEither) {
   expect_path(constrain(conversation), "^1");
 }
 
-TEST_F(ReplyConstraintTest, AContinuedMessageIsTheStartOfTheJson) {
+TEST_P(ReplyConstraintTest, AContinuedMessageIsTheStartOfTheJson) {
   Conversation conversation = {.messages = {{Role::kAssistant, R"({"a": [)"}},
                                .response_schema = kJsonObject,
                                .continue_last_message = true};
@@ -182,13 +204,13 @@ TEST_F(ReplyConstraintTest, AContinuedMessageIsTheStartOfTheJson) {
   EXPECT_CONTAINS(refusal(conversation), "messages: the message to continue");
 }
 
-TEST_F(ReplyConstraintTest, RefusalsNameTheirField) {
+TEST_P(ReplyConstraintTest, RefusalsNameTheirField) {
   const JsonDocument request(R"({"messages": [{"role": "user"}],
       "tools": [{"function": {"name": "f", "strict": true, "parameters": {"pattern": "a"}}}],
       "response_format": {"type": "json_schema",
                           "json_schema": {"strict": true, "schema": {"format": "date"}}}})",
                              "the request");
-  Conversation conversation = read_chat_request(request.root());
+  Conversation conversation = read_chat_request(request.root(), GetParam());
   EXPECT_CONTAINS(refusal(conversation), "tools: the schema of tool f: `pattern`");
   conversation.tools[0].strict = false;
   EXPECT_CONTAINS(refusal(conversation), "response_format: the response schema: `format`");
@@ -199,14 +221,14 @@ TEST_F(ReplyConstraintTest, RefusalsNameTheirField) {
   EXPECT_CONTAINS(refusal({.tools = {{"a\"b"}}}), "holds a quote");
 }
 
-TEST_F(ReplyConstraintTest, AToolThatNoCallCouldFollowIsFreeUnlessStrict) {
+TEST_P(ReplyConstraintTest, AToolThatNoCallCouldFollowIsFreeUnlessStrict) {
   for (const char* schema : {R"({"type": "string"})", R"({"required": ["a\nb"]})"}) {
     expect_path(constrain({.tools = {{"edit", "", schema}}}), edit_ + needed_ + "</@invoke>");
     EXPECT_CONTAINS(refusal({.tools = {{"edit", "", schema, true}}}), "the schema of tool edit");
   }
 }
 
-TEST_F(ReplyConstraintTest, RandomWalksEndAndParseAsValidCalls) {
+TEST_P(ReplyConstraintTest, RandomWalksEndAndParseAsValidCalls) {
   const Conversation conversation = with_tools(ToolChoice::kRequired);
   std::set<std::string> called;
   for (unsigned seed = 0; seed < 100; ++seed) {
@@ -214,7 +236,7 @@ TEST_F(ReplyConstraintTest, RandomWalksEndAndParseAsValidCalls) {
     ReplyConstraint constraint = constrain(conversation);
     const RandomWalk walk(constraint, trie_->tokenizer(), eos_, seed);
     ASSERT_TRUE(walk.ended);
-    ReplyParser parser(trie_->tokenizer(), ReplyStart::kContent, conversation.tools);
+    ReplyParser parser(trie_->tokenizer(), GetParam(), ReplyStart::kContent, conversation.tools);
     Reply reply;
     for (const int32_t token : walk.tokens) {
       if (seed < 10) expect_mask_is_what_is_allowed(constraint);
@@ -241,9 +263,9 @@ TEST_F(ReplyConstraintTest, RandomWalksEndAndParseAsValidCalls) {
   EXPECT_EQ(called.size(), 3U);
 }
 
-TEST_F(ReplyConstraintTest, TheOfficialVocabularyTakesNaturalTextAndItsMasksAreExact) {
+TEST_P(ReplyConstraintTest, TheOfficialVocabularyTakesNaturalTextAndItsMasksAreExact) {
   SKIP_WITHOUT_SHARED();
-  use(official_tokenizer());
+  use(official_tokenizer(GetParam()));
   expect_path(constrain(with_tools()),
               "Let me see." + edit_ + needed_ + parameter("lines", false, "[10, 2000]") +
                   parameter("note", true, "<p class=\"a\">你好 😀</p>\n\tif (a < b) {}\n") +

@@ -21,23 +21,10 @@ namespace {
 using enum ReplyStart;
 using enum ReplyEnd;
 
-std::string parameter(std::string_view key, bool is_string, std::string_view value) {
-  return fmt::format("<｜DSML｜parameter name=\"{}\" string=\"{}\">{}</｜DSML｜parameter>\n", key,
-                     is_string, value);
-}
-
-std::string invoke_of(std::string_view name, std::string_view parameters) {
-  return fmt::format("<｜DSML｜invoke name=\"{}\">\n{}</｜DSML｜invoke>\n", name, parameters);
-}
-
-std::string block_of(std::string_view invokes) {
-  return fmt::format("\n\n<｜DSML｜tool_calls>\n{}</｜DSML｜tool_calls>", invokes);
-}
-
 // Pieces of markup and text, which the property tests join at random.
-const std::vector<std::string> kFragments = {"\n", "\n\n", "<",   "</",          ">",
-                                             "\"", " ",    "x",   "é",           "😀",
-                                             "\\", "007",  "[1,", "tool_calls>", "parameter>"};
+const std::vector<std::string> kFragments = {
+    "\n", "\n\n", "<",   "</",  ">",           "\"",         " ",       "x",          "é",
+    "😀",  "\\",   "007", "[1,", "tool_calls>", "parameter>", " calls>", " parameter>"};
 
 // The toy tokenizer with further tokens that straddle the edges of tags, so that a text has many
 // splits. They are added tokens that mean nothing to the parser.
@@ -68,7 +55,7 @@ class Splitter {
     std::string list = R"("added_tokens": [)";
     int id = kFirstPiece;
     for (const char* piece : {"\n\n", "x\n\n", "\n<", ">\n", ">\n</", "\">", "\">\n<", "x</", "😀\n",
-                              "parameter>\n<", "_calls>\n", " name=\""}) {
+                              "parameter>\n<", "_calls>\n", " name=\"", " invoke", " par"}) {
       list += fmt::format(R"({{"id": {}, "content": {}, "normalized": true}},)", id++,
                           python_json_string(piece));
     }
@@ -79,10 +66,22 @@ class Splitter {
   }
 };
 
-class ReplyParserTest : public ::testing::Test {
+class ReplyParserTest : public ChatFormatTest {
  protected:
+  std::string parameter(std::string_view key, bool is_string, std::string_view value) const {
+    return fmt::format("<｜DSML｜{0} name=\"{1}\" string=\"{2}\">{3}</｜DSML｜{0}>\n",
+                       parameter_tag, key, is_string, value);
+  }
+  std::string invoke_of(std::string_view name, std::string_view parameters) const {
+    return fmt::format("<｜DSML｜{0} name=\"{1}\">\n{2}</｜DSML｜{0}>\n", invoke_tag, name,
+                       parameters);
+  }
+  std::string block_of(std::string_view invokes) const {
+    return fmt::format("\n\n<｜DSML｜{0}>\n{1}</｜DSML｜{0}>", calls_tag, invokes);
+  }
+
   Reply parse_tokens(const Tokens& tokens, ReplyStart start, ReplyEnd end) const {
-    ReplyParser parser(splitter.tokenizer, start, tools);
+    ReplyParser parser(splitter.tokenizer, GetParam(), start, tools);
     Reply reply;
     const auto add = [&](const Reply& part) {
       EXPECT_EQ(find_invalid_utf8(part.reasoning + " " + part.content), std::string::npos);
@@ -119,17 +118,18 @@ class ReplyParserTest : public ::testing::Test {
   const std::string call_text = invoke_of("f", parameter("k", false, "1"));
   const ToolCall call{"", "f", R"({"k": 1})"};
 };
+INSTANTIATE_IN_BOTH_FORMATS(ReplyParserTest);
 
-TEST_F(ReplyParserTest, SplitsReasoningContentAndCalls) {
+TEST_P(ReplyParserTest, SplitsReasoningContentAndCalls) {
   EXPECT_EQ(
       parse("r</think>c" + block_of(call_text + invoke_of("run", "\n")) + "<｜end▁of▁sentence｜>",
             kReasoning),
       (Reply{"r", "c", {call, {"", "run", "{}"}}}));
-  EXPECT_EQ(parse(call_text + "</｜DSML｜tool_calls>", kToolCalls), (Reply{"", "", {call}}));
+  EXPECT_EQ(parse(call_text + "</｜DSML｜" + calls_tag + ">", kToolCalls), (Reply{"", "", {call}}));
 }
 
-TEST_F(ReplyParserTest, HoldsOnlyWhatMayBeMarkupAndCountsReasoning) {
-  ReplyParser parser(splitter.tokenizer, kReasoning, tools);
+TEST_P(ReplyParserTest, HoldsOnlyWhatMayBeMarkupAndCountsReasoning) {
+  ReplyParser parser(splitter.tokenizer, GetParam(), kReasoning, tools);
   EXPECT_EQ(parser.push('r'), Reply{"r"});
   EXPECT_TRUE(parser.in_reasoning());
   EXPECT_EQ(parser.push(splitter.tokenizer.find("</think>").value()), Reply{});
@@ -144,7 +144,7 @@ TEST_F(ReplyParserTest, HoldsOnlyWhatMayBeMarkupAndCountsReasoning) {
   EXPECT_EQ(parser.reasoning_tokens(), 1);
 }
 
-TEST_F(ReplyParserTest, HeldTextIsFlushedWhereItBelongs) {
+TEST_P(ReplyParserTest, HeldTextIsFlushedWhereItBelongs) {
   EXPECT_EQ(parse("a <"), (Reply{"", "a <"}));
   EXPECT_EQ(parse("a\n\n", kContent, kCutOff), (Reply{"", "a\n\n"}));
   EXPECT_EQ(parse("still thinking\n", kReasoning, kCutOff), Reply{"still thinking\n"});
@@ -154,25 +154,25 @@ TEST_F(ReplyParserTest, HeldTextIsFlushedWhereItBelongs) {
             (Reply{"r\n", "c" + block_of(call_text)}));
 }
 
-TEST_F(ReplyParserTest, MarkersSpelledWithOrdinaryTokensAreText) {
+TEST_P(ReplyParserTest, MarkersSpelledWithOrdinaryTokensAreText) {
   const std::string text = "r</think>c" + block_of(call_text);
   const Tokens tokens = splitter.tokenizer.encode_plain(text);
   EXPECT_EQ(parse_tokens(tokens, kReasoning, kComplete), Reply{text});
   EXPECT_EQ(parse_tokens(tokens, kContent, kComplete), (Reply{"", text}));
 }
 
-TEST_F(ReplyParserTest, RecoversClosedCallsThatEndTheReply) {
+TEST_P(ReplyParserTest, RecoversClosedCallsThatEndTheReply) {
   EXPECT_EQ(parse("c\n\n" + call_text), (Reply{"", "c", {call}}));
   EXPECT_EQ(parse("c\n\n<｜DSML｜toolcalls>\n" + call_text + "</｜DSML｜tool_call>"),
             (Reply{"", "c", {call}}));
-  EXPECT_EQ(parse("c\n\n<｜DSML｜tool_calls>\n" + call_text), (Reply{"", "c", {call}}));
+  EXPECT_EQ(parse("c\n\n<｜DSML｜" + calls_tag + ">\n" + call_text), (Reply{"", "c", {call}}));
   EXPECT_EQ(parse("r" + block_of(call_text), kReasoning), (Reply{"r", "", {call}}));
   EXPECT_EQ(parse("r" + block_of(call_text) + "</think>", kReasoning), (Reply{"r", "", {call}}));
 }
 
-TEST_F(ReplyParserTest, RecoversOnlyTheFirstCallIfOneIsAllowed) {
+TEST_P(ReplyParserTest, RecoversOnlyTheFirstCallIfOneIsAllowed) {
   for (const bool several : {true, false}) {
-    ReplyParser parser(splitter.tokenizer, kReasoning, tools, several);
+    ReplyParser parser(splitter.tokenizer, GetParam(), kReasoning, tools, several);
     const std::string text = block_of(call_text + invoke_of("run", ""));
     for (const int32_t token : splitter.tokenizer.encode(text)) parser.push(token);
     const std::vector<ToolCall> calls = parser.finish(kComplete).tool_calls;
@@ -181,39 +181,45 @@ TEST_F(ReplyParserTest, RecoversOnlyTheFirstCallIfOneIsAllowed) {
   }
 }
 
-TEST_F(ReplyParserTest, InventsNoCalls) {
+TEST_P(ReplyParserTest, InventsNoCalls) {
   for (const std::string& text :
        {"Write " + call_text + " to call it.", "```" + block_of(call_text).substr(1) + "\n```",
         "c" + block_of(invoke_of("undeclared", "")),
-        std::string("c\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"f\">"),
+        "c\n\n<｜DSML｜" + calls_tag + ">\n<｜DSML｜" + invoke_tag + " name=\"f\">",
         std::string("A ｜DSML｜ tag, and </think>.")}) {
     EXPECT_EQ(parse(text), (Reply{"", text}));
   }
   const std::string draft = "r" + block_of(call_text);
   EXPECT_EQ(parse(draft + "</think>" + block_of(call_text), kReasoning),
             (Reply{draft, "", {call}}));
-  const std::string quote = "<｜DSML｜invoke name=\"f\"><｜DSML｜parameter name=\"k\">";
+  const std::string quote =
+      "<｜DSML｜" + invoke_tag + " name=\"f\"><｜DSML｜" + parameter_tag + " name=\"k\">";
   EXPECT_EQ(parse(quote + "</think>c", kReasoning), (Reply{quote, "c"}));
 }
 
-TEST_F(ReplyParserTest, TextAfterABlockIsContent) {
+TEST_P(ReplyParserTest, TextAfterABlockIsContent) {
   EXPECT_EQ(parse("c" + block_of(call_text) + "\nmore"), (Reply{"", "c\nmore", {call}}));
 }
 
-TEST_F(ReplyParserTest, ACallThatIsCutOffIsNeitherOfferedNorLeaked) {
+TEST_P(ReplyParserTest, ABlockWithoutCallsGivesNothing) {
+  EXPECT_EQ(parse("c" + block_of("")), (Reply{"", "c"}));
+  EXPECT_EQ(parse("c\n\n<｜DSML｜" + calls_tag + ">"), (Reply{"", "c"}));
+}
+
+TEST_P(ReplyParserTest, ACallThatIsCutOffIsNeitherOfferedNorLeaked) {
   const Tokenizer& tokenizer = splitter.tokenizer;
   const Tokens tokens = tokenizer.encode("c" + block_of(call_text + call_text));
   for (size_t length = 1; length <= tokens.size(); ++length) {
     const Tokens start(tokens.begin(), tokens.begin() + length);
     const std::string text = tokenizer.decode(start);
     Reply expected{"", text.find("｜DSML｜") == std::string::npos ? text : "c"};
-    for (size_t at = 0; (at = text.find("｜invoke>", at + 1)) != std::string::npos;)
+    for (size_t at = 0; (at = text.find("｜" + invoke_tag + ">", at + 1)) != std::string::npos;)
       expected.tool_calls.push_back(call);
     ASSERT_EQ(parse_tokens(start, kContent, kCutOff), expected) << text;
   }
 }
 
-TEST_F(ReplyParserTest, ArgumentsKeepTheirTypeAndShape) {
+TEST_P(ReplyParserTest, ArgumentsKeepTheirTypeAndShape) {
   EXPECT_EQ(arguments_of("f", parameter("s", true, "007") + parameter("a>b", false, "[[1,2], []]")),
             R"({"s": "007", "a>b": [[1,2], []]})");
   EXPECT_EQ(arguments_of("f", parameter("s", true, "\n</think></｜DSML｜invoke> ")),
@@ -226,7 +232,43 @@ TEST_F(ReplyParserTest, ArgumentsKeepTheirTypeAndShape) {
   EXPECT_EQ(arguments_of("run", wrapped), R"({"arguments": {"k":1}})");
 }
 
-TEST_F(ReplyParserTest, AParameterCalledArgumentsIsFoundThroughReferences) {
+TEST_P(ReplyParserTest, WithoutTheStringAttributeTheSchemaDecides) {
+  tools = {{"f", "", R"({"$defs": {"text": {"type": "string"}}, "properties": {
+      "s": {"$ref": "#/$defs/text"}, "n": {"type": "integer"}, "e": {"type": ["string", "null"]}}})"},
+           {"bad", "", "["}};
+  const auto read = [&](std::string_view key, std::string_view value, const char* tool = "f") {
+    return arguments_of(tool, replaced(parameter(key, true, value), R"( string="true")", ""));
+  };
+  EXPECT_EQ(read("s", "Brest"), R"({"s": "Brest"})");
+  EXPECT_EQ(read("s", "7"), R"({"s": "7"})");
+  EXPECT_EQ(read("s", "{}"), R"({"s": "{}"})");
+  EXPECT_EQ(read("n", "7"), R"({"n": 7})");
+  EXPECT_EQ(read("n", "seven"), R"({"n": "seven"})");
+  EXPECT_EQ(read("e", "null"), R"({"e": null})");
+  EXPECT_EQ(read("e", "true"), R"({"e": "true"})");
+  EXPECT_EQ(read("unlisted", "[7]"), R"({"unlisted": [7]})");
+  EXPECT_EQ(read("s", "7", "bad"), R"({"s": 7})");
+  EXPECT_EQ(arguments_of("f", parameter("s", false, "7")), R"({"s": 7})");
+}
+
+TEST_P(ReplyParserTest, TheOtherFormatsTagsAreText) {
+  const char* v4 =
+      "c\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke "
+      "name=\"f\">\n\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>";
+  const char* v41 =
+      "c\n\n<｜DSML｜ calls>\n<｜DSML｜ invoke name=\"f\">\n\n</｜DSML｜ invoke>\n</｜DSML｜ "
+      "calls>";
+  const auto [own, other] = GetParam() == ChatFormat::kV4 ? std::pair(v4, v41) : std::pair(v41, v4);
+  EXPECT_EQ(parse(own), (Reply{"", "c", {{"", "f", "{}"}}}));
+  EXPECT_EQ(parse(other), (Reply{"", other}));
+}
+
+TEST_P(ReplyParserTest, ANameKeepsItsNamespace) {
+  tools = {{"n::f"}};
+  EXPECT_EQ(parse(block_of(invoke_of("n::f", ""))), (Reply{"", "", {{"", "n::f", "{}"}}}));
+}
+
+TEST_P(ReplyParserTest, AParameterCalledArgumentsIsFoundThroughReferences) {
   const std::string defs = R"("$defs": {"a": {"properties": {"arguments": {}}}}})";
   tools = {{"referred", "", R"({"$ref": "#/$defs/a", )" + defs},
            {"combined", "", R"({"anyOf": [{"required": ["k"]}, {"$ref": "#/$defs/a"}], )" + defs},
@@ -237,7 +279,7 @@ TEST_F(ReplyParserTest, AParameterCalledArgumentsIsFoundThroughReferences) {
   EXPECT_EQ(arguments_of("nested", wrapped), R"({"k":1})");
 }
 
-TEST_F(ReplyParserTest, AnySplitOfAWellFormedReplyAddsUpToItsMessage) {
+TEST_P(ReplyParserTest, AnySplitOfAWellFormedReplyAddsUpToItsMessage) {
   for (int trial = 0; trial < 300; ++trial) {
     Reply message{random_text(kFragments, 8), random_text(kFragments, 8)};
     std::string invokes;
@@ -254,15 +296,20 @@ TEST_F(ReplyParserTest, AnySplitOfAWellFormedReplyAddsUpToItsMessage) {
   }
 }
 
-TEST_F(ReplyParserTest, MalformedRepliesGiveValidCallsOrLoseNoText) {
+TEST_P(ReplyParserTest, MalformedRepliesGiveValidCallsOrLoseNoText) {
   std::vector<std::string> fragments = kFragments;
-  fragments.insert(fragments.end(), {"｜DSML｜", "<｜DSML｜", "<｜DSML｜invoke name=\"f\">",
-                                     "</｜DSML｜invoke>", "<｜DSML｜parameter name=\"k\">",
-                                     "</｜DSML｜parameter>", call_text, block_of(call_text)});
+  fragments.insert(fragments.end(),
+                   {"｜DSML｜", "<｜DSML｜", "<｜DSML｜" + invoke_tag + " name=\"f\">",
+                    "</｜DSML｜" + invoke_tag + ">", "<｜DSML｜" + parameter_tag + " name=\"k\">",
+                    "</｜DSML｜" + parameter_tag + ">", call_text, block_of(call_text)});
+  const std::string block = block_of(call_text);
   int with_calls = 0;
   for (int trial = 0; trial < 1500; ++trial) {
     const std::string reasoning = random_text(fragments, 6);
     const std::string content = random_text(fragments, 8);
+    // The fragments can spell the opening of a block without calls, which is not text.
+    const std::string outside_blocks = replaced(block + content, block, "_");
+    if (outside_blocks.find("<｜DSML｜" + calls_tag + ">") != std::string::npos) continue;
     const Reply reply = parse(fmt::format("{}</think>{}", reasoning, content), kReasoning);
     for (const ToolCall& found : reply.tool_calls) {
       ASSERT_TRUE(JsonDocument(found.arguments, "the arguments").root().is_object());

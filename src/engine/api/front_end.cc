@@ -32,6 +32,10 @@ Sampling read_default_sampling(const TextFile& text) {
   return sampling;
 }
 
+ChatFormat chat_format_for(const Config& config) {
+  return config.architecture == Architecture::kV41 ? ChatFormat::kV41 : ChatFormat::kV4;
+}
+
 ModelInfo describe(const LoadedModel& model, const ModelTexts& texts, const Tokenizer& tokenizer) {
   const Config& config = model.config();
   if (tokenizer.size() > config.vocab_size) {
@@ -45,7 +49,8 @@ ModelInfo describe(const LoadedModel& model, const ModelTexts& texts, const Toke
           model.plan.scheduler_config.max_model_len,
           config.bos_token,
           config.eos_token,
-          read_default_sampling(texts.others("generation_config.json"))};
+          read_default_sampling(texts.others("generation_config.json")),
+          chat_format_for(config)};
 }
 
 uint64_t fresh_seed() {
@@ -59,7 +64,7 @@ FrontEnd::FrontEnd(const LoadedModel& model) : FrontEnd(model, model.checkpoint.
 
 FrontEnd::FrontEnd(const LoadedModel& model, const ModelTexts& texts)
     : tokenizer(texts.tokenizer),
-      format(tokenizer, texts.others),
+      format(chat_format_for(model.config()), tokenizer, texts.others),
       info(describe(model, texts, tokenizer)) {}
 
 // Clients cut their history by the length in the refusal, so it is exact for a near miss.
@@ -87,12 +92,13 @@ FrontEnd::Prepared FrontEnd::prepare(Request request) const {
   check_prompt(request.prompt, sampling.max_tokens != 0, info.vocab_size, info.max_model_len);
   std::optional<ReplyParser> parser;
   if (request.conversation) {
-    parser.emplace(tokenizer, reply_start, request.conversation->tools,
+    parser.emplace(tokenizer, info.chat_format, reply_start, request.conversation->tools,
                    request.conversation->parallel_tool_calls);
   }
   std::optional<ReplyConstraint> constraint;
   if (request.conversation && ReplyConstraint::applies_to(*request.conversation)) {
-    constraint.emplace(trie(), info.eos_token, *request.conversation, reply_start);
+    constraint.emplace(trie(), info.eos_token, info.chat_format, *request.conversation,
+                       reply_start);
   }
 
   Prepared prepared;

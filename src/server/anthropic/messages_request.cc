@@ -3,6 +3,8 @@
 #include "server/anthropic/messages.h"
 #include "server/fields.h"
 #include "text/chat/chat_request.h"
+#include "text/chat/dialect.h"
+#include "text/chat/tool_names.h"
 
 namespace lockstep {
 namespace {
@@ -112,11 +114,13 @@ void read_turns(const JsonField& list, Conversation& conversation) {
   continue_last_answer(conversation);
 }
 
-void read_tools(const JsonField& request, Conversation& conversation) {
+void read_tools(const JsonField& request, ChatFormat format, Conversation& conversation) {
   for (const JsonField& tool : request["tools"].items()) {
     // Other types run at Anthropic, or have schemas that only its models know.
     if (tool["type"].string_or("custom") != "custom") continue;
     conversation.tools.push_back(read_tool(tool, "input_schema"));
+    // This protocol has no field for a namespace, so one can only be part of the name.
+    if (dialect_of(format).namespaces) qualify_tool(tool["name"], {}, conversation.tools.back());
   }
   const JsonField choice = request["tool_choice"];
   const std::string type = choice.present() ? choice["type"].string() : "auto";
@@ -132,29 +136,28 @@ void read_tools(const JsonField& request, Conversation& conversation) {
   }
 }
 
-void read_thinking(const JsonField& request, Conversation& conversation) {
+void read_thinking(const JsonField& request, ChatFormat format, Conversation& conversation) {
   const JsonField thinking = request["thinking"];
   const std::string type = thinking.present() ? thinking["type"].string() : "disabled";
   conversation.thinking = type == "enabled" || type == "adaptive" || type == "between_tools";
   if (!conversation.thinking && type != "disabled") {
     thinking["type"].refuse("must be one of enabled, adaptive, between_tools, disabled");
   }
-  const JsonField level = request["output_config"]["effort"];
-  conversation.effort = level.present() ? read_effort(level).value_or(Effort::kLow) : Effort::kHigh;
+  read_effort(request["output_config"]["effort"], format, conversation);
 }
 
 }  // namespace
 
-Conversation read_messages_request(const JsonField& request) {
+Conversation read_messages_request(const JsonField& request, ChatFormat format) {
   Conversation conversation;
   if (std::string system = joined_text(request["system"]); !system.empty()) {
     conversation.messages.push_back({Role::kSystem, std::move(system)});
   }
   read_turns(request["messages"], conversation);
-  read_tools(request, conversation);
-  read_thinking(request, conversation);
-  for (const JsonField& format : {request["output_format"], request["output_config"]["format"]}) {
-    read_response_format(format, format, conversation);
+  read_tools(request, format, conversation);
+  read_thinking(request, format, conversation);
+  for (const JsonField& output : {request["output_format"], request["output_config"]["format"]}) {
+    read_response_format(output, output, conversation);
   }
   return conversation;
 }
@@ -162,7 +165,7 @@ Conversation read_messages_request(const JsonField& request) {
 Job messages_job(const JsonField& request, const ServedModel& model) {
   const std::optional<int> max_tokens = read_token_limit(request["max_tokens"], 0);
   if (!max_tokens) request["max_tokens"].refuse("is missing; send an integer");
-  Conversation conversation = read_messages_request(request);
+  Conversation conversation = read_messages_request(request, model.engine.info().chat_format);
   const bool in_answer =
       conversation.continue_last_message && !conversation.messages.back().content.empty();
 

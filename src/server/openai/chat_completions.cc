@@ -7,6 +7,8 @@
 #include "server/openai/choices_writer.h"
 #include "server/openai/token_scores.h"
 #include "text/chat/chat_request.h"
+#include "text/chat/dialect.h"
+#include "text/chat/tool_names.h"
 
 namespace lockstep {
 namespace {
@@ -19,6 +21,7 @@ class ChatWriter final : public ChoicesWriter {
                       sampling.n),
         thinking_(thinking),
         with_logprobs_(sampling.logprobs.has_value()),
+        namespaced_(namespaced_tools(request, model.engine.info().chat_format)),
         calls_(sampling.n) {}
 
   void begin(const Usage& total, Events& events) override {
@@ -53,7 +56,8 @@ class ChatWriter final : public ChoicesWriter {
     if (thinking_) message.add("reasoning_content", reply.reasoning);
     if (called) {
       JsonText calls = json_array();
-      for (const ToolCall& call : reply.tool_calls) calls.push(new_call(call.name, call.arguments));
+      for (const ToolCall& call : reply.tool_calls)
+        calls.push(describe_chat_call(call.name, call.arguments, namespaced_));
       message.add("tool_calls", calls);
     }
     return choice_of(output, {"message", message}, logprobs_of(output), called);
@@ -83,17 +87,11 @@ class ChatWriter final : public ChoicesWriter {
       const int index = calls_[output.choice]++;
       const JsonText arguments =
           json_object({{"function", json_object({{"arguments", call.arguments}})}});
-      for (JsonText part : {new_call(call.name, ""), arguments}) {
+      for (JsonText part : {describe_chat_call(call.name, "", namespaced_), arguments}) {
         deltas.push_back(json_object({{"tool_calls", json_array({part.add("index", index)})}}));
       }
     }
     return deltas;
-  }
-
-  static JsonText new_call(std::string_view name, std::string_view arguments) {
-    return json_object({{"id", new_id("call_")},
-                        {"type", "function"},
-                        {"function", json_object({{"name", name}, {"arguments", arguments}})}});
   }
 
   JsonText logprobs_of(const Output& output) const {
@@ -110,12 +108,13 @@ class ChatWriter final : public ChoicesWriter {
 
   const bool thinking_;
   const bool with_logprobs_;
+  const std::set<std::string> namespaced_;
   std::vector<int> calls_;  // sent so far, by choice
 };
 
 // Before the first user message, OpenAI's `developer` means `system`. DeepSeek's own role of that
 // name is a question, which the template drops once a later one is asked.
-void read_developer_as_system(std::vector<Message>& messages) {
+void read_developer_as_system(std::vector<Message>& messages, ChatFormat format) {
   const auto first = std::ranges::find_if(messages, [](const Message& message) {
     return message.role != Role::kSystem && message.role != Role::kDeveloper;
   });
@@ -123,7 +122,8 @@ void read_developer_as_system(std::vector<Message>& messages) {
   for (auto message = messages.begin(); message != first; ++message) {
     if (message->role != Role::kDeveloper) continue;
     message->role = Role::kSystem;
-    if (message != messages.begin()) message->content.insert(0, "\n\n");
+    if (message != messages.begin() && !dialect_of(format).marks_system)
+      message->content.insert(0, "\n\n");
   }
 }
 
@@ -143,14 +143,32 @@ void read_chat_sampling(const JsonField& request, Sampling& sampling) {
 
 }  // namespace
 
+Conversation read_chat_completions_request(const JsonField& request, ChatFormat format) {
+  Conversation conversation = read_chat_request(request, format);
+  read_developer_as_system(conversation.messages, format);
+  return conversation;
+}
+
+JsonText describe_chat_call(const std::string& name, std::string_view arguments,
+                            const std::set<std::string>& namespaced) {
+  JsonText call = json_object({{"id", new_id("call_")}, {"type", "function"}});
+  std::string_view own_name = name;
+  if (namespaced.contains(name)) {
+    const size_t end = name.find(kNamespaceSeparator);
+    call.add("namespace", own_name.substr(0, end));
+    own_name.remove_prefix(end + kNamespaceSeparator.size());
+  }
+  return call.add("function", json_object({{"name", own_name}, {"arguments", arguments}}));
+}
+
 Job chat_completions_job(const JsonField& request, const ServedModel& model) {
   if (request["functions"].present()) request["functions"].refuse("is obsolete; send `tools`");
   for (const JsonField& kind : request["modalities"].items()) {
     if (kind.string() != "text")
       kind.refuse("is not text, and the model writes nothing else; remove it");
   }
-  Conversation conversation = read_chat_request(request);
-  read_developer_as_system(conversation.messages);
+  Conversation conversation =
+      read_chat_completions_request(request, model.engine.info().chat_format);
   const bool thinking = conversation.thinking;
 
   Job job;

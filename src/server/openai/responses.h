@@ -28,7 +28,7 @@ struct ResponsesSettings {
 };
 
 Job responses_job(const JsonField& request, const ServedModel& model);
-Conversation read_responses_request(const JsonField& request);
+Conversation read_responses_request(const JsonField& request, ChatFormat format);
 std::unique_ptr<ReplyWriter> make_responses_writer(ResponsesSettings settings);
 
 }  // namespace lockstep

@@ -5,6 +5,8 @@
 #include "server/fields.h"
 #include "server/openai/responses.h"
 #include "text/chat/chat_request.h"
+#include "text/chat/dialect.h"
+#include "text/chat/tool_names.h"
 
 namespace lockstep {
 namespace {
@@ -13,17 +15,14 @@ constexpr std::string_view kStateless =
     "needs stored state, which this server does not keep; "
     "send the whole conversation as `input`";
 
+// For a format without namespaces.
 std::string flat_name(const std::string& name_space, const std::string& name) {
   return name_space.empty() || name_space.ends_with("__") ? name_space + name
                                                           : name_space + "__" + name;
 }
 
-std::string flat_name_in(const JsonField& item) {
-  return flat_name(item["namespace"].string_or(""), item["name"].string());
-}
-
 // It is repeated in the name of each of its tools.
-std::string read_namespace(const JsonField& tool) {
+std::string read_namespace_name(const JsonField& tool) {
   constexpr size_t kMaxLength = 256;
   std::string name = read_tool(tool, "parameters").name;
   if (name.size() > kMaxLength) {
@@ -71,21 +70,18 @@ void make_custom(const JsonField& format, Tool& tool) {
 
 class ResponsesReader {
  public:
-  explicit ResponsesReader(const JsonField& request) {
+  ResponsesReader(const JsonField& request, ChatFormat format) : format_(format) {
     for (const char* name : {"previous_response_id", "conversation", "prompt"}) {
       if (request[name].present()) request[name].refuse(kStateless);
     }
     if (request["background"].boolean_or(false)) request["background"].refuse(kStateless);
 
-    read_tools(request["tools"], "");
+    read_tools(request["tools"]);
     add_instructions(request["instructions"].string_or(""));
     read_input(request["input"]);
     read_tool_choice(request["tool_choice"]);
     conversation.parallel_tool_calls = request["parallel_tool_calls"].boolean_or(true);
-    const JsonField level = request["reasoning"]["effort"];
-    const std::optional<Effort> effort = level.present() ? read_effort(level) : Effort::kHigh;
-    conversation.thinking = effort.has_value();
-    conversation.effort = effort.value_or(Effort::kLow);
+    conversation.thinking = read_effort(request["reasoning"]["effort"], format, conversation);
     conversation.drop_thinking = request["reasoning"]["context"].string_or("auto") != "all_turns";
     read_response_format(request["text"]["format"], request["text"]["format"], conversation);
   }
@@ -94,22 +90,58 @@ class ResponsesReader {
   std::map<std::string, DeclaredTool> declared;
 
  private:
+  bool has_namespaces() const { return dialect_of(format_).namespaces; }
+
+  // Of a call or a choice: the name that the model knows.
+  std::string flat_name_in(const JsonField& item) const {
+    if (has_namespaces())
+      return qualified_name(item["name"], read_namespace(item["namespace"]).name);
+    return flat_name(item["namespace"].string_or(""), item["name"].string());
+  }
+
   // Skips the kinds that only a hosted service can run, such as `web_search`.
-  void read_tools(const JsonField& list, const std::string& name_space, bool nested = false) {
+  void read_tools(const JsonField& list, const Namespace& group = {}) {
     for (const JsonField& item : list.items()) {
       const std::string type = item["type"].string_or("function");
       if (type == "namespace") {
-        if (nested) item.refuse("is a namespace within another; put it at the top");
-        read_tools(item["tools"], read_namespace(item), true);
+        if (!group.name.empty()) item.refuse("is a namespace within another; put it at the top");
+        read_tools(item["tools"], read_group(item));
+      } else if (type == "function" || type == "custom") {
+        add_tool(item, type == "custom", group);
       }
-      if (type != "function" && type != "custom") continue;
-      Tool tool = read_tool(item, "parameters");
-      if (type == "custom") make_custom(item["format"], tool);
-      const DeclaredTool original{tool.name, name_space, type == "custom"};
-      tool.name = flat_name(name_space, tool.name);
-      if (declared.emplace(tool.name, original).second)
-        conversation.tools.push_back(std::move(tool));
     }
+  }
+
+  Namespace read_group(const JsonField& item) {
+    const std::string name = read_namespace_name(item);
+    if (!has_namespaces()) return {name};
+    // Each tool repeats the description, so a small request could fill the memory.
+    constexpr size_t kMaxRepeatedBytes = 16 << 20;
+    Namespace group = read_namespace(item);
+    repeated_bytes_ += group.description.size() * item["tools"].size();
+    if (repeated_bytes_ > kMaxRepeatedBytes) {
+      item["description"].refuse(
+          "is too long to be repeated for each tool in the prompt; shorten it");
+    }
+    return group;
+  }
+
+  void add_tool(const JsonField& item, bool custom, const Namespace& group) {
+    Tool tool = read_tool(item, "parameters");
+    if (custom) make_custom(item["format"], tool);
+    DeclaredTool original{tool.name, group.name, custom};
+    if (has_namespaces()) {
+      const Namespace own = read_namespace(item["namespace"]);
+      if (!own.name.empty() && !group.name.empty() && own.name != group.name) {
+        item["namespace"].refuse("disagrees with the namespace that holds the tool; remove it");
+      }
+      const Namespace& name_space = group.name.empty() ? own : group;
+      original.name_space = name_space.name;
+      qualify_tool(item["name"], name_space, tool);
+    } else {
+      tool.name = flat_name(group.name, tool.name);
+    }
+    if (declared.emplace(tool.name, original).second) conversation.tools.push_back(std::move(tool));
   }
 
   void read_tool_choice(const JsonField& choice) {
@@ -161,7 +193,7 @@ class ResponsesReader {
                                        .content = item_text(item["output"], false),
                                        .tool_call_id = item["call_id"].string_or("")});
     } else if (type == "additional_tools") {
-      read_tools(item["tools"], "");
+      read_tools(item["tools"]);
     } else if (type == "item_reference") {
       item.refuse(kStateless);
     }
@@ -194,6 +226,9 @@ class ResponsesReader {
     ToolCall call{item["call_id"].string_or(""), flat_name_in(item), std::move(arguments)};
     assistant_message(conversation).tool_calls.push_back(std::move(call));
   }
+
+  const ChatFormat format_;
+  size_t repeated_bytes_ = 0;
 };
 
 JsonText echo_of(const JsonField& request, const ServedModel& model, const Sampling& sampling) {
@@ -224,12 +259,12 @@ bool includes(const JsonField& request, std::string_view extra) {
 
 }  // namespace
 
-Conversation read_responses_request(const JsonField& request) {
-  return ResponsesReader(request).conversation;
+Conversation read_responses_request(const JsonField& request, ChatFormat format) {
+  return ResponsesReader(request, format).conversation;
 }
 
 Job responses_job(const JsonField& request, const ServedModel& model) {
-  ResponsesReader reader(request);
+  ResponsesReader reader(request, model.engine.info().chat_format);
   Job job;
   job.stream = request["stream"].boolean_or(false);
   job.requests.push_back(

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -11,12 +11,14 @@ namespace lockstep {
 
 // Reads the fields of an OpenAI-style chat request that shape the prompt, and ignores the rest.
 // As on DeepSeek's API, the default is thinking at high effort. Errors name the field.
-Conversation read_chat_request(const JsonField& request);
+Conversation read_chat_request(const JsonField& request, ChatFormat format);
+// The names, as the model knows them, of the request's tools that have a `namespace` field.
+std::set<std::string> namespaced_tools(const JsonField& request, ChatFormat format);
 
 // The parts that other protocols spell alike.
 
-// Empty for "none".
-std::optional<Effort> read_effort(const JsonField& level);
+// Sets the effort from a word or a number, or to high if `level` is absent. False for "none".
+bool read_effort(const JsonField& level, ChatFormat format, Conversation& conversation);
 // Reads `name`, `description`, `strict`, and the schema under `schema_key`.
 Tool read_tool(const JsonField& function, std::string_view schema_key);
 // `format` has the `type`, and `details` the `schema` and `strict`.

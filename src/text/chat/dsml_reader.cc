@@ -1,9 +1,10 @@
 #include "text/chat/dsml_reader.h"
 
-#include <optional>
+#include <utility>
 
 #include "base/error.h"
 #include "text/control_tokens.h"
+#include "text/grammar/json_matcher.h"
 #include "text/grammar/schema.h"
 #include "text/json_field.h"
 #include "text/python_json.h"
@@ -13,17 +14,16 @@ namespace {
 
 constexpr std::string_view kOpening = "<\xFF";
 constexpr std::string_view kClosing = "</\xFF";
-constexpr std::string_view kValueEnd = "</\xFFparameter>";
 constexpr size_t kMaxTagLength = 1024;
 
 bool could_be(std::string_view text, std::string_view start) {
   return text.starts_with(start) || start.starts_with(text);
 }
 
-// What follows the mark, up to the first attribute.
+// What follows the mark, up to the first attribute. V4.1's names start with a space.
 std::string_view name_of(std::string_view tag) {
   tag.remove_prefix(tag.find(kDsmlMark) + 1);
-  return tag.substr(0, tag.find_first_of(" >"));
+  return tag.substr(0, tag.find_first_of(" >", tag.starts_with(' ') ? 1 : 0));
 }
 
 // `start` is such as ` name="`.
@@ -39,19 +39,31 @@ bool is_json_object(std::string_view text) {
   return document && document->root().is_object();
 }
 
+// Refusing a schema is the constraint's job, so here a bad one allows anything.
+Schema compile_or_allow_all(const std::string& text) try {
+  return compile_schema(text, "a tool's schema");
+} catch (const Error&) {
+  return compile_schema("{}", "a tool's schema");
+}
+
 // The name may stand behind a reference or in a combination, which compiling resolves.
-bool has_arguments_property(const Tool& tool) try {
+bool has_arguments_property(const Tool& tool) {
   constexpr std::string_view kName = R"("arguments")";
   if (tool.parameters.find(kName) == std::string::npos) return false;
-  const Schema schema = compile_schema(tool.parameters, tool.name);
+  const Schema schema = compile_or_allow_all(tool.parameters);
   for (const int shape : schema.choices[schema.root].shapes) {
     for (const Schema::Property& property : schema.shapes[shape].properties) {
       if (property.name == kName) return true;
     }
   }
   return false;
-} catch (const Error&) {
-  return false;  // Refusing a schema is the constraint's job.
+}
+
+// Whether the parameter `key` may be a string, and may not be the JSON `value`.
+bool needs_string(const Schema& schema, std::string_view key, const JsonField& value) {
+  const std::string start = fmt::format("{{{}:", python_json_string(key));
+  return JsonMatcher(schema).push(start + '"') &&
+         !JsonMatcher(schema).push(start + value.python_json());
 }
 
 }  // namespace
@@ -64,16 +76,20 @@ std::string spell_marks(std::string_view text) {
   return spelled;
 }
 
-DsmlReader::DsmlReader(const std::vector<Tool>& tools) {
-  for (const Tool& tool : tools) takes_arguments_key_[tool.name] = has_arguments_property(tool);
+DsmlReader::DsmlReader(ChatFormat format, const std::vector<Tool>& tools)
+    : dialect_(&dialect_of(format)),
+      value_end_(std::string(kClosing).append(dialect_->parameter_tag).append(">")) {
+  KnownTools known;
+  for (const Tool& tool : tools) known[tool.name] = {tool.parameters, has_arguments_property(tool)};
+  tools_ = std::make_shared<KnownTools>(std::move(known));
 }
 
 DsmlReader::Event DsmlReader::push(char byte) {
   if (state_ == State::kInValue) {
     std::string& value = parameters_.back().value;
     value += byte;
-    if (value.ends_with(kValueEnd)) {
-      value.resize(value.size() - kValueEnd.size());
+    if (value.ends_with(value_end_)) {
+      value.resize(value.size() - value_end_.size());
       value = spell_marks(value);
       state_ = State::kInCall;
     }
@@ -103,12 +119,12 @@ void DsmlReader::reset() {
 DsmlReader::Event DsmlReader::read_outer_tag(std::string_view tag) {
   const std::string_view name = name_of(tag);
   const bool opens = tag.starts_with(kOpening);
-  if (name == "tool_calls") return opens ? Event::kBlockStart : Event::kBlockEnd;
+  if (name == dialect_->calls_tag) return opens ? Event::kBlockStart : Event::kBlockEnd;
   // Any other tag between calls may be a misspelt outer one.
-  if (name != "invoke" && name != "parameter") return Event::kNone;
+  if (name != dialect_->invoke_tag && name != dialect_->parameter_tag) return Event::kNone;
 
   call_.name = attribute(tag, " name=\"").value_or("");
-  if (!opens || name != "invoke" || !takes_arguments_key_.contains(call_.name)) {
+  if (!opens || name != dialect_->invoke_tag || !tools_->contains(call_.name)) {
     return Event::kMismatch;
   }
   parameters_.clear();
@@ -118,25 +134,41 @@ DsmlReader::Event DsmlReader::read_outer_tag(std::string_view tag) {
 
 DsmlReader::Event DsmlReader::read_inner_tag(std::string_view tag) {
   const bool opens = tag.starts_with(kOpening);
-  if (!opens && name_of(tag) == "invoke") {
+  if (!opens && name_of(tag) == dialect_->invoke_tag) {
     call_.arguments = arguments();
     state_ = State::kOutside;
     return Event::kCall;
   }
   const std::optional<std::string_view> key = attribute(tag, " name=\"");
-  if (!opens || name_of(tag) != "parameter" || !key) return Event::kMismatch;
-  const bool is_string = tag.find(R"( string="true")") != std::string_view::npos;
-  parameters_.push_back({spell_marks(*key), "", is_string});
+  if (!opens || name_of(tag) != dialect_->parameter_tag || !key) return Event::kMismatch;
+  Parameter& parameter = parameters_.emplace_back();
+  parameter.key = spell_marks(*key);
+  if (tag.find(R"( string="true")") != std::string_view::npos) {
+    parameter.is_string = true;
+  } else if (tag.find(R"( string="false")") != std::string_view::npos) {
+    parameter.is_string = false;
+  }
   state_ = State::kInValue;
   return Event::kNone;
 }
 
 std::string DsmlReader::arguments() const {
+  const KnownTool& tool = tools_->at(call_.name);
   // The model sometimes wraps all the parameters in one of this name.
-  if (parameters_.size() == 1 && parameters_[0].key == "arguments" &&
-      !takes_arguments_key_.at(call_.name) && is_json_object(parameters_[0].value)) {
+  if (parameters_.size() == 1 && parameters_[0].key == "arguments" && !tool.takes_arguments_key &&
+      is_json_object(parameters_[0].value)) {
     return parameters_[0].value;
   }
+
+  std::optional<Schema> schema;
+  const auto is_json = [&](const Parameter& parameter) {
+    if (parameter.is_string.value_or(false)) return false;
+    const auto document = try_parse_json(parameter.value);
+    if (!document || parameter.is_string.has_value()) return document != nullptr;
+    // Without the attribute, only the schema tells the number 7 from the string "7".
+    if (!schema) schema = compile_or_allow_all(tool.schema);
+    return !needs_string(*schema, parameter.key, document->root());
+  };
 
   // A repeated key keeps its last value, as in JSON.
   std::unordered_map<std::string_view, const Parameter*> last;
@@ -145,9 +177,8 @@ std::string DsmlReader::arguments() const {
   for (const Parameter& parameter : parameters_) {
     if (last[parameter.key] != &parameter) continue;
     if (json.size() > 1) json += ", ";
-    const bool is_json = !parameter.is_string && try_parse_json(parameter.value);
     json.append(python_json_string(parameter.key)).append(": ");
-    json += is_json ? parameter.value : python_json_string(parameter.value);
+    json += is_json(parameter) ? parameter.value : python_json_string(parameter.value);
   }
   return json + "}";
 }

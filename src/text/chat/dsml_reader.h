@@ -1,11 +1,14 @@
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "lockstep/conversation.h"
+#include "text/chat/dialect.h"
 
 namespace lockstep {
 
@@ -27,12 +30,12 @@ class DsmlReader {
     kMismatch,  // Not a call to a declared tool. Call reset() before more input.
   };
 
-  explicit DsmlReader(const std::vector<Tool>& tools);
+  DsmlReader(ChatFormat format, const std::vector<Tool>& tools);
 
   Event push(char byte);
   void reset();
 
-  bool has_tools() const { return !takes_arguments_key_.empty(); }
+  bool has_tools() const { return !tools_->empty(); }
   bool between_tags() const { return tag_.empty(); }
   bool between_calls() const { return between_tags() && state_ == State::kOutside; }
   // The call that closed last. It has no id, and its arguments are a valid JSON object.
@@ -45,8 +48,15 @@ class DsmlReader {
   Event read_inner_tag(std::string_view tag);
   std::string arguments() const;
 
-  // For each declared tool, whether it has a parameter called `arguments`.
-  std::unordered_map<std::string, bool> takes_arguments_key_;
+  struct KnownTool {
+    std::string schema;
+    bool takes_arguments_key = false;  // It has a parameter called `arguments`.
+  };
+  using KnownTools = std::unordered_map<std::string, KnownTool>;
+
+  const Dialect* dialect_;
+  std::string value_end_;
+  std::shared_ptr<const KnownTools> tools_;  // Each choice of a request has a copy of the reader.
 
   State state_ = State::kOutside;
   std::string tag_;
@@ -55,7 +65,7 @@ class DsmlReader {
   struct Parameter {
     std::string key;
     std::string value;
-    bool is_string = false;
+    std::optional<bool> is_string;  // Empty if the model left that out.
   };
   ToolCall call_;
   std::vector<Parameter> parameters_;

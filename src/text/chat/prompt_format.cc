@@ -1,6 +1,7 @@
 #include "text/chat/prompt_format.h"
 
 #include "base/error.h"
+#include "text/chat/dialect.h"
 #include "text/chat/prompt_texts.h"
 #include "text/chat/prompt_writer.h"
 #include "text/chat/turns.h"
@@ -22,22 +23,38 @@ std::string describe(const Tool& tool) {
                      respell(tool.parameters, "the schema of tool " + excerpt(tool.name)));
 }
 
+int effort_number(const Conversation& conversation) {
+  constexpr int kOfLevel[] = {50, 75, kMaxNumericEffort};
+  return conversation.numeric_effort.value_or(kOfLevel[static_cast<int>(conversation.effort)]);
+}
+
+void check_numeric_effort(int effort, ChatFormat format) {
+  if (!dialect_of(format).numeric_effort) {
+    fail("the reasoning effort is {}, but only DeepSeek V4.1 takes a number; use low, high or max",
+         effort);
+  }
+  if (effort < 1 || effort > kMaxNumericEffort) {
+    fail("the reasoning effort is {}; give one from 1 to {}", effort, kMaxNumericEffort);
+  }
+}
+
 // Writes one conversation.
 class Renderer {
  public:
-  Renderer(const Tokenizer& tokenizer, const PromptTexts& texts, const Conversation& conversation,
-           size_t most_tokens)
+  Renderer(const Tokenizer& tokenizer, const PromptTexts& texts, ChatFormat format,
+           const Conversation& conversation, size_t most_tokens)
       : texts_(texts),
+        dialect_(dialect_of(format)),
         conversation_(conversation),
-        turns_(arrange_turns(conversation)),
+        turns_(arrange_turns(conversation, format)),
         out_(tokenizer, most_tokens) {}
 
   Prompt render() {
     out_.control(kBosToken);
-    if (conversation_.thinking && conversation_.effort != Effort::kLow) {
-      write_text(conversation_.effort == Effort::kMax ? PromptTexts::kMaxEffort
-                                                      : PromptTexts::kHighEffort);
-    }
+    // The effort text and a leading system message share one mark.
+    const bool has_system = !turns_.messages.empty() && turns_.messages[0].role == Role::kSystem;
+    if (dialect_.marks_system && (conversation_.thinking || has_system)) out_.control(kSystemToken);
+    if (conversation_.thinking) write_effort();
     for (size_t index = 0; index < turns_.messages.size(); ++index) {
       write_turn(index);
       write_ending(index);
@@ -60,12 +77,26 @@ class Renderer {
     return conversation_.thinking && index >= turns_.first_with_reasoning;
   }
 
+  void write_effort() {
+    if (dialect_.numeric_effort) {
+      write_text(PromptTexts::kEffortHead);
+      out_.text(std::to_string(effort_number(conversation_)));
+      write_text(PromptTexts::kEffortTail);
+    } else if (conversation_.effort != Effort::kLow) {
+      write_text(conversation_.effort == Effort::kMax ? PromptTexts::kMaxEffort
+                                                      : PromptTexts::kHighEffort);
+    }
+  }
+
   void write_turn(size_t index) {
     const Message& message = turns_.messages[index];
     if (message.role == Role::kAssistant) {
       write_answer(index);
       return;
     }
+    const bool later_system = message.role == Role::kSystem &&
+                              (dialect_.marks_system ? index > 0 : state_ == State::kClosed);
+    if (later_system && dialect_.marks_system) out_.control(kSystemToken);
     if (message.role == Role::kLatestReminder) out_.control(kReminderToken);
     if (is_user_side(message.role)) out_.control(kUserToken);
     out_.text(message.content);
@@ -73,9 +104,7 @@ class Renderer {
       write_declarations(message);
     }
     // A system message in mid-conversation awaits an answer as a user's does.
-    if (is_user_side(message.role) || (message.role == Role::kSystem && state_ == State::kClosed)) {
-      state_ = State::kQuestion;
-    }
+    if (is_user_side(message.role) || later_system) state_ = State::kQuestion;
   }
 
   void write_declarations(const Message& message) {
@@ -111,7 +140,7 @@ class Renderer {
     if (!message.tool_calls.empty()) {
       open_calls();
       for (const ToolCall& call : message.tool_calls) write_call(call);
-      close_tag("tool_calls");
+      close_tag(dialect_.calls_tag);
     }
     state_ = continued || message.omit_eos ? State::kContent : State::kClosed;
     if (state_ == State::kClosed) out_.control(kEosToken);
@@ -142,12 +171,15 @@ class Renderer {
 
   void open_calls() {
     out_.text("\n\n");
-    open_tag("tool_calls").text("\n");
+    open_tag(dialect_.calls_tag).text("\n");
   }
 
   void write_call(const ToolCall& call) {
-    open_tag(fmt::format(R"(invoke name="{}")", call.name)).text("\n");
-    const std::unique_ptr<JsonDocument> arguments = try_parse_json(call.arguments);
+    open_tag(fmt::format(R"({} name="{}")", dialect_.invoke_tag, call.name)).text("\n");
+    std::unique_ptr<JsonDocument> arguments = try_parse_json(call.arguments);
+    if (dialect_.loose_arguments && arguments && arguments->root().is_string()) {
+      arguments = try_parse_json(arguments->root().string());
+    }
     if (arguments && arguments->root().is_object()) {
       const auto members = arguments->root().members();
       for (const auto& [key, value] : members) {
@@ -158,12 +190,13 @@ class Renderer {
     } else {
       write_parameter("arguments", true, call.arguments);
     }
-    close_tag("invoke").text("\n");
+    close_tag(dialect_.invoke_tag).text("\n");
   }
 
   void write_parameter(std::string_view key, bool is_string, std::string_view value) {
-    open_tag(fmt::format(R"(parameter name="{}" string="{}")", key, is_string)).text(value);
-    close_tag("parameter").text("\n");
+    open_tag(fmt::format(R"({} name="{}" string="{}")", dialect_.parameter_tag, key, is_string))
+        .text(value);
+    close_tag(dialect_.parameter_tag).text("\n");
   }
 
   PromptWriter& open_tag(std::string_view tag) {
@@ -175,6 +208,7 @@ class Renderer {
   void write_text(PromptTexts::Name name) { out_.markup(texts_.get(name)); }
 
   const PromptTexts& texts_;
+  const Dialect& dialect_;
   const Conversation& conversation_;
   const Turns turns_;
   PromptWriter out_;
@@ -183,20 +217,27 @@ class Renderer {
 
 }  // namespace
 
-PromptFormat::PromptFormat(Tokenizer tokenizer, FindText find_text)
-    : tokenizer_(std::move(tokenizer)),
-      texts_(std::make_shared<PromptTexts>(std::move(find_text))) {}
+ChatFormat chat_format_of(const Tokenizer& tokenizer) {
+  return tokenizer.find(kSystemToken) ? ChatFormat::kV41 : ChatFormat::kV4;
+}
+
+PromptFormat::PromptFormat(ChatFormat format, Tokenizer tokenizer, FindText find_text)
+    : format_(format),
+      tokenizer_(std::move(tokenizer)),
+      texts_(std::make_shared<PromptTexts>(format, std::move(find_text))) {}
 
 std::vector<int32_t> PromptFormat::render(const Conversation& conversation) const {
   return render_prompt(conversation).tokens;
 }
 
 Prompt PromptFormat::render_prompt(const Conversation& conversation, size_t most_tokens) const {
-  // Only V4.1's tokenizer has this token.
-  if (tokenizer_.find("<｜System｜>")) {
-    fail("the chat format of DeepSeek V4.1 is not supported yet; use a V4 model or a raw prompt");
+  if (format_ == ChatFormat::kV4 && chat_format_of(tokenizer_) == ChatFormat::kV41) {
+    fail(
+        "the model is DeepSeek V4, but its tokenizer is V4.1's; use the one that came with the "
+        "weights");
   }
-  return Renderer(tokenizer_, *texts_, conversation, most_tokens).render();
+  if (conversation.numeric_effort) check_numeric_effort(*conversation.numeric_effort, format_);
+  return Renderer(tokenizer_, *texts_, format_, conversation, most_tokens).render();
 }
 
 }  // namespace lockstep

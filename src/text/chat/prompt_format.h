@@ -19,17 +19,23 @@ struct Prompt {
   ReplyStart reply_start = ReplyStart::kContent;
 };
 
-// DeepSeek V4's chat format; see docs/prompts.md. Control tokens appear only where the template
+// For where there is no config to tell: only V4.1's tokenizer has a token for system messages.
+ChatFormat chat_format_of(const Tokenizer& tokenizer);
+
+// DeepSeek's chat formats; see docs/prompts.md. Control tokens appear only where the template
 // puts them: what a user or a tool wrote stays text. Threads may share one.
 class PromptFormat {
  public:
-  PromptFormat(Tokenizer tokenizer, FindText find_text);
+  PromptFormat(ChatFormat format, Tokenizer tokenizer, FindText find_text);
+
+  ChatFormat chat_format() const { return format_; }
 
   std::vector<int32_t> render(const Conversation& conversation) const;
   // The same tokens, and what a ReplyParser needs to know about them. May throw TooManyTokens.
   Prompt render_prompt(const Conversation& conversation, size_t most_tokens = SIZE_MAX) const;
 
  private:
+  ChatFormat format_;
   Tokenizer tokenizer_;
   std::shared_ptr<const PromptTexts> texts_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "text/chat/dialect.h"
 #include "text/chat/python_constants.h"
 #include "text/control_tokens.h"
 #include "text/json_field.h"
@@ -14,19 +15,23 @@ using Texts = PromptTexts::Texts;
 using enum PromptTexts::Name;
 
 constexpr const char* kStringsFile = "prompt_strings.json";
-constexpr const char* kEncoderFile = "encoding/encoding_dsv4.py";
+
+const char* encoder_file(ChatFormat format) {
+  return format == ChatFormat::kV41 ? "encoding/encoding.py" : "encoding/encoding_dsv4.py";
+}
 
 struct Fallback {
   const char* subject;  // For the warning. Null where another text's warning covers this one.
-  const char* text;
+  const char* text;     // With the fields of the encoder's templates.
 };
 
 constexpr Fallback kFallbacks[kCount] = {
     {"the tool section",
      "# Tools\n\nTo use tools, end your answer with a block of this form, with one invoke for each "
-     "call:\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"TOOL\">\n"
-     "<｜DSML｜parameter name=\"KEY\" string=\"true\">VALUE</｜DSML｜parameter>\n"
-     "</｜DSML｜invoke>\n</｜DSML｜tool_calls>\n\n"
+     "call:\n\n<｜DSML｜{tc_block_name}>\n<｜DSML｜{tool_call_tag_name} name=\"TOOL\">\n"
+     "<｜DSML｜{tool_parameter_tag_name} name=\"KEY\" string=\"true\">VALUE"
+     "</｜DSML｜{tool_parameter_tag_name}>\n"
+     "</｜DSML｜{tool_call_tag_name}>\n</｜DSML｜{tc_block_name}>\n\n"
      "Write a value that is not a string as JSON, with string=\"false\". The tools are:\n\n"},
     {nullptr, "\n"},
     {"response formats", "Answer with JSON that fits this schema:\n"},
@@ -35,9 +40,11 @@ constexpr Fallback kFallbacks[kCount] = {
     {"high reasoning effort", ""},
     {"maximum reasoning effort",
      "Take as long as you need, and check each step before you answer.\n\n"},
+    {"the reasoning effort", "Reasoning effort, from 1 to 100: "},
+    {nullptr, "\n\n"},
 };
 
-Texts read_strings_file(const TextFile& file) {
+Texts read_strings_file(const TextFile& file, ChatFormat format) {
   const JsonDocument document(file.contents, file.source);
   const auto find = [&](std::string_view key) -> std::optional<std::string> {
     const JsonField field = document.root()[key];
@@ -45,11 +52,20 @@ Texts read_strings_file(const TextFile& file) {
     return field.string();
   };
   Texts texts;
-  texts[kToolsHead] = find("tools_head_v4");
+  texts[kToolsHead] = find(format == ChatFormat::kV41 ? "tools_head_v41" : "tools_head_v4");
   texts[kToolsTail] = find("tools_tail");
   texts[kSchemaHead] = find("response_format_head");
   if (texts[kSchemaHead]) texts[kSchemaTail] = "";
-  if (find("effort_b")) {
+  if (dialect_of(format).numeric_effort) {
+    if (const std::optional<std::string> line = find("effort_v41")) {
+      constexpr std::string_view kField = "{N}";
+      const size_t at = line->find(kField);
+      if (at == std::string::npos)
+        document.root()["effort_v41"].refuse("must hold {N}, where the number goes");
+      texts[kEffortHead] = line->substr(0, at);
+      texts[kEffortTail] = line->substr(at + kField.size());
+    }
+  } else if (find("effort_b")) {
     texts[kHighEffort] = find("effort_a");
     texts[kMaxEffort] = find("effort_b");
   } else if (find("effort_a")) {
@@ -59,12 +75,16 @@ Texts read_strings_file(const TextFile& file) {
   return texts;
 }
 
-// Does what the encoder's `str.format` does. Nothing if a field is not one of its tokens.
-std::optional<std::string> fill_in_tokens(std::string_view pattern) {
-  constexpr std::pair<std::string_view, std::string_view> kFields[] = {
+// Does what the encoder's `str.format` does. Nothing if a field is not one of its tokens or tags.
+std::optional<std::string> fill_in_tokens(std::string_view pattern, ChatFormat format) {
+  const Dialect& dialect = dialect_of(format);
+  const std::pair<std::string_view, std::string_view> fields[] = {
       {"{{", "{"},
       {"}}", "}"},
       {"{dsml_token}", kDsmlToken},
+      {"{tc_block_name}", dialect.calls_tag},
+      {"{tool_call_tag_name}", dialect.invoke_tag},
+      {"{tool_parameter_tag_name}", dialect.parameter_tag},
       {"{thinking_start_token}", kThinkToken},
       {"{thinking_end_token}", kEndThinkToken}};
   std::string text;
@@ -73,16 +93,16 @@ std::optional<std::string> fill_in_tokens(std::string_view pattern) {
     text += pattern.substr(0, brace);
     if (brace == std::string_view::npos) return text;
     pattern.remove_prefix(brace);
-    const auto* field = std::find_if(std::begin(kFields), std::end(kFields), [&](const auto& pair) {
+    const auto* field = std::find_if(std::begin(fields), std::end(fields), [&](const auto& pair) {
       return pattern.starts_with(pair.first);
     });
-    if (field == std::end(kFields)) return std::nullopt;
+    if (field == std::end(fields)) return std::nullopt;
     text += field->second;
     pattern.remove_prefix(field->first.size());
   }
 }
 
-Texts read_encoder_file(const TextFile& file) {
+Texts read_encoder_file(const TextFile& file, ChatFormat format) {
   const PythonConstants constants = read_python_constants(file.contents);
   const auto find = [&](std::string_view name) -> std::optional<std::string> {
     const auto found = constants.find(name);
@@ -95,12 +115,13 @@ Texts read_encoder_file(const TextFile& file) {
     const std::string pattern = find(name).value_or("");
     const size_t at = pattern.find(field);
     if (at == std::string::npos) return;
-    texts[head] = fill_in_tokens(pattern.substr(0, at));
-    texts[tail] = fill_in_tokens(pattern.substr(at + field.size()));
+    texts[head] = fill_in_tokens(pattern.substr(0, at), format);
+    texts[tail] = fill_in_tokens(pattern.substr(at + field.size()), format);
     if (!texts[head] || !texts[tail]) texts[head] = texts[tail] = std::nullopt;
   };
   read_template("TOOLS_TEMPLATE", "{tool_schemas}", kToolsHead, kToolsTail);
   read_template("response_format_template", "{schema}", kSchemaHead, kSchemaTail);
+  read_template("REASONING_EFFORT_TEMPLATE", "{budget}", kEffortHead, kEffortTail);
   texts[kHighEffort] = find("REASONING_EFFORT_PROMPTS.high");
   texts[kMaxEffort] = find("REASONING_EFFORT_PROMPTS.max");
   if (!texts[kMaxEffort] && find("REASONING_EFFORT_MAX")) {
@@ -115,10 +136,10 @@ Texts read_encoder_file(const TextFile& file) {
 void PromptTexts::read() const {
   Texts texts;
   if (const TextFile strings = find_(kStringsFile); strings.found)
-    texts = read_strings_file(strings);
-  const TextFile encoder = find_(kEncoderFile);
+    texts = read_strings_file(strings, format_);
+  const TextFile encoder = find_(encoder_file(format_));
   if (encoder.found) {
-    const Texts others = read_encoder_file(encoder);
+    const Texts others = read_encoder_file(encoder, format_);
     for (size_t i = 0; i < texts.size(); ++i) {
       if (!texts[i]) texts[i] = others[i];
     }
@@ -141,7 +162,7 @@ std::string PromptTexts::get(Name name) const {
         encoder_fault_, *fallback.text == '\0' ? "no text" : "Lockstep's own wording",
         fallback.subject, kStringsFile);
   }
-  return text.emplace(fallback.text);
+  return text.emplace(fill_in_tokens(fallback.text, format_).value());
 }
 
 }  // namespace lockstep

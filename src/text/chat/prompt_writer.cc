@@ -15,7 +15,10 @@ PromptWriter& PromptWriter::text(std::string_view plain) {
 PromptWriter& PromptWriter::control(std::string_view name) {
   const std::optional<int32_t> token = tokenizer_.find(name);
   if (!token) {
-    fail("the chat format needs the token {}, which tokenizer.json lacks; use DeepSeek V4's", name);
+    fail(
+        "the chat format needs the token {}, which tokenizer.json lacks; use the one that came "
+        "with the weights",
+        name);
   }
   end_stretch();
   tokens_.push_back(*token);

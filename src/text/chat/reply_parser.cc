@@ -17,13 +17,13 @@ size_t lead_in_length(std::string_view text) {
 
 }  // namespace
 
-ReplyParser::ReplyParser(const Tokenizer& tokenizer, ReplyStart start,
+ReplyParser::ReplyParser(const Tokenizer& tokenizer, ChatFormat format, ReplyStart start,
                          const std::vector<Tool>& tools, bool several_calls)
     : detokenizer_(tokenizer),
       eos_token_(tokenizer.find(kEosToken)),
       end_think_token_(tokenizer.find(kEndThinkToken)),
       dsml_token_(tokenizer.find(kDsmlToken)),
-      reader_(tools),
+      reader_(format, tools),
       several_calls_(several_calls),
       in_reasoning_(start == ReplyStart::kReasoning),
       mode_(start == ReplyStart::kToolCalls ? Mode::kBlock : Mode::kText),

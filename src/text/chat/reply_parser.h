@@ -23,8 +23,8 @@ class ReplyParser {
  public:
   // Without `several_calls`, only the first of the recovered calls counts. A proper block is held
   // to one call by ReplyConstraint.
-  ReplyParser(const Tokenizer& tokenizer, ReplyStart start, const std::vector<Tool>& tools,
-              bool several_calls = true);
+  ReplyParser(const Tokenizer& tokenizer, ChatFormat format, ReplyStart start,
+              const std::vector<Tool>& tools, bool several_calls = true);
 
   // EOS adds no text.
   Reply push(int32_t token);

@@ -11,7 +11,8 @@
 namespace lockstep {
 
 // Reads `{"prompt", "add_special_tokens"}`, or a chat request's fields. Errors name the field.
-std::variant<std::string, Conversation> read_tokenize_request(const JsonField& request);
+std::variant<std::string, Conversation> read_tokenize_request(const JsonField& request,
+                                                              ChatFormat format);
 
 // Gives `{"tokens", "count"}` for such a request, on one line.
 std::string answer_tokenize_request(std::string_view request_json, const Tokenizer& tokenizer,

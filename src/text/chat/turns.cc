@@ -5,6 +5,8 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "text/chat/dialect.h"
+
 namespace lockstep {
 namespace {
 
@@ -24,7 +26,8 @@ Message join_user_turn(std::span<const Message> parts, const CallOrder& order) {
   }
   std::sort(results.begin(), results.end());  // Addresses break ties, in the order sent.
 
-  Message turn{.role = Role::kUser, .task = parts.back().task};
+  Message turn{.role = results.size() == parts.size() ? Role::kTool : Role::kUser,
+               .task = parts.back().task};
   auto result = results.begin();
   for (const Message& part : parts) {
     if (&part != parts.data()) turn.content += "\n\n";
@@ -78,9 +81,10 @@ Message& leading_system_message(std::vector<Message>& messages) {
 }
 
 // Drops the developer messages before the last user turn, and returns that turn's index.
-size_t drop_before_last_user_turn(std::vector<Message>& messages) {
-  const auto last = std::find_if(messages.rbegin(), messages.rend(),
-                                 [](const Message& message) { return is_user_side(message.role); });
+size_t drop_before_last_user_turn(std::vector<Message>& messages, const Dialect& dialect) {
+  const auto last = std::find_if(messages.rbegin(), messages.rend(), [&](const Message& message) {
+    return message.role == Role::kTool ? dialect.results_start_turn : is_user_side(message.role);
+  });
   if (last == messages.rend()) return 0;
   const auto end = last.base() - 1;
   const auto kept = std::remove_if(messages.begin(), end, [](const Message& message) {
@@ -90,9 +94,18 @@ size_t drop_before_last_user_turn(std::vector<Message>& messages) {
   return turn - messages.begin();
 }
 
+// 0 if there is none but a leading one.
+size_t last_system_message(const std::vector<Message>& messages) {
+  size_t last = 0;
+  for (size_t index = 0; index < messages.size(); ++index) {
+    if (messages[index].role == Role::kSystem) last = index;
+  }
+  return last;
+}
+
 }  // namespace
 
-Turns arrange_turns(const Conversation& conversation) {
+Turns arrange_turns(const Conversation& conversation, ChatFormat format) {
   Turns turns{join_user_turns(conversation.messages)};
   if (!conversation.tools.empty() || !conversation.response_schema.empty()) {
     Message& system = leading_system_message(turns.messages);
@@ -108,7 +121,10 @@ Turns arrange_turns(const Conversation& conversation) {
     has_tools = has_tools || !message.tools.empty();
   }
   if (conversation.thinking && conversation.drop_thinking && !has_tools) {
-    turns.first_with_reasoning = drop_before_last_user_turn(turns.messages);
+    const Dialect& dialect = dialect_of(format);
+    const size_t user_turn = drop_before_last_user_turn(turns.messages, dialect);
+    const size_t system_turn = dialect.marks_system ? last_system_message(turns.messages) : 0;
+    turns.first_with_reasoning = std::max(user_turn, system_turn);
   }
   return turns;
 }

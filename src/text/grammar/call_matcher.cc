@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/chat/dialect.h"
 #include "text/chat/dsml_reader.h"
 #include "text/python_json.h"
 #include "text/utf8.h"
@@ -52,6 +53,33 @@ Schema compile_tool(const Tool& tool) {
   return compile_schema("{}", source);
 }
 
+// The stretches of a block that leave no choice, each up to the next byte that is one.
+struct CallMatcher::Markup {
+  explicit Markup(const Dialect& dialect)
+      : open_call(fmt::format("{} name=\"", dialect.invoke_tag)),
+        open_block(fmt::format("\n\n<{0}{1}>\n<{0}{2}", kDsmlMark, dialect.calls_tag, open_call)),
+        open_parameter(fmt::format("{} name=\"", dialect.parameter_tag)),
+        close_parameter(fmt::format("{}>\n<", dialect.parameter_tag)),
+        close_call(fmt::format("{}{}>\n<", kDsmlMark, dialect.invoke_tag)),
+        close_empty_call("</" + close_call),
+        close_block(fmt::format("{}{}>", kDsmlMark, dialect.calls_tag)) {}
+
+  std::string open_call;
+  std::string open_block;
+  std::string open_parameter;
+  std::string close_parameter;
+  std::string close_call;
+  std::string close_empty_call;
+  std::string close_block;
+};
+
+CallMatcher::CallMatcher(ChatFormat format, const ToolSchemas& tools, bool several_calls)
+    : tools_(&tools), several_calls_(several_calls) {
+  static const Markup v4(kV4Dialect);
+  static const Markup v41(kV41Dialect);
+  markup_ = format == ChatFormat::kV41 ? &v41 : &v4;
+}
+
 bool CallMatcher::push(char byte) {
   if (!fixed_.empty()) {
     if (byte != fixed_.front()) return false;
@@ -60,14 +88,15 @@ bool CallMatcher::push(char byte) {
   }
   switch (phase_) {
     case Phase::kLead: {
-      constexpr std::string_view kLead = "\n\n<\xFFtool_calls>\n<\xFFinvoke name=\"";
-      return expect(kLead.substr(byte == '<' ? 2 : 0), Phase::kName) && push(byte);
+      const std::string_view lead = markup_->open_block;
+      return expect(lead.substr(byte == '<' ? 2 : 0), Phase::kName) && push(byte);
     }
     case Phase::kName:
       return push_name(byte);
     case Phase::kFirstLine:
       if (byte == '<') return expect("", Phase::kInnerTag);
-      return byte == '\n' && push_arguments("}") && expect("</\xFFinvoke>\n<", Phase::kOuterTag);
+      return byte == '\n' && push_arguments("}") &&
+             expect(markup_->close_empty_call, Phase::kOuterTag);
     case Phase::kInnerTag:
       return push_inner_tag(byte);
     case Phase::kKey:
@@ -79,8 +108,8 @@ bool CallMatcher::push(char byte) {
     case Phase::kJsonValue:
       return push_value(byte);
     case Phase::kOuterTag:
-      if (byte == kDsmlMark) return several_calls_ && expect("invoke name=\"", Phase::kName);
-      return byte == '/' && expect("\xFFtool_calls>", Phase::kEnd);
+      if (byte == kDsmlMark) return several_calls_ && expect(markup_->open_call, Phase::kName);
+      return byte == '/' && expect(markup_->close_block, Phase::kEnd);
     case Phase::kEnd:
       break;
   }
@@ -114,9 +143,9 @@ bool CallMatcher::push_name(char byte) {
 }
 
 bool CallMatcher::push_inner_tag(char byte) {
-  if (byte == '/') return push_arguments("}") && expect("\xFFinvoke>\n<", Phase::kOuterTag);
+  if (byte == '/') return push_arguments("}") && expect(markup_->close_call, Phase::kOuterTag);
   return byte == kDsmlMark && push_arguments(std::exchange(has_parameters_, true) ? ",\"" : "\"") &&
-         expect("parameter name=\"", Phase::kKey);
+         expect(markup_->open_parameter, Phase::kKey);
 }
 
 bool CallMatcher::push_kind(char byte) {
@@ -130,7 +159,7 @@ bool CallMatcher::push_value(char byte) {
   if (byte == kDsmlMark) {
     if (!if_closing_ || !has_slash_) return false;
     arguments_ = *std::exchange(if_closing_, nullptr);
-    return expect("parameter>\n<", Phase::kInnerTag);
+    return expect(markup_->close_parameter, Phase::kInnerTag);
   }
   if (byte != '/' || has_slash_) if_closing_.reset();
   has_slash_ = byte == '/';

@@ -25,8 +25,7 @@ class CallMatcher {
  public:
   // Starts before the blank line that may lead up to the block. There must be a tool, and `tools`
   // must outlive the matcher.
-  explicit CallMatcher(const ToolSchemas& tools, bool several_calls = true)
-      : tools_(&tools), several_calls_(several_calls) {}
+  CallMatcher(ChatFormat format, const ToolSchemas& tools, bool several_calls = true);
 
   // After a false, the matcher is of no more use.
   bool push(char byte);
@@ -37,6 +36,7 @@ class CallMatcher {
   int free_characters() const;
 
  private:
+  struct Markup;
   enum class Phase {
     kLead,
     kName,
@@ -59,6 +59,7 @@ class CallMatcher {
   bool push_escaped(char byte);
   bool push_arguments(std::string_view json) { return arguments_ && arguments_->push(json); }
 
+  const Markup* markup_;
   const ToolSchemas* tools_;
   bool several_calls_;
   std::string_view fixed_;  // Must come before phase_ goes on.

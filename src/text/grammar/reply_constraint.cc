@@ -3,13 +3,14 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/chat/dialect.h"
 #include "text/control_tokens.h"
 
 namespace lockstep {
 namespace {
 
 constexpr std::string_view kLeadIn = "\n\n<";
-constexpr std::string_view kOpenBlock = "<\xFFtool_calls>\n";
+constexpr std::string_view kTagStart = "<\xFF";
 
 template <typename Action>
 void blame(const char* field, Action action) try {
@@ -41,6 +42,7 @@ std::optional<Matcher> advanced(std::optional<Matcher> matcher, const TokenTrie&
 struct ReplyConstraint::Grammar {
   std::shared_ptr<const TokenTrie> trie;
   int32_t eos_token = 0;
+  ChatFormat format = ChatFormat::kV4;
   std::optional<int32_t> end_think_token;
   std::optional<int32_t> dsml_token;
   ToolSchemas tools;
@@ -57,9 +59,11 @@ bool ReplyConstraint::applies_to(const Conversation& conversation) {
 }
 
 ReplyConstraint::ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t eos_token,
-                                 const Conversation& conversation, ReplyStart start) {
+                                 ChatFormat format, const Conversation& conversation,
+                                 ReplyStart start) {
   const auto grammar = std::make_shared<Grammar>();
   grammar->eos_token = eos_token;
+  grammar->format = format;
   grammar->end_think_token = trie->tokenizer().find(kEndThinkToken);
   grammar->dsml_token = trie->tokenizer().find(kDsmlToken);
   grammar->trie = std::move(trie);
@@ -82,7 +86,8 @@ ReplyConstraint::ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t 
   if (start == ReplyStart::kReasoning) return;
   begin_answer();
   if (start == ReplyStart::kToolCalls) {
-    if (calls_) calls_->push(kOpenBlock);
+    if (calls_)
+      calls_->push(std::string(kTagStart).append(dialect_of(format).calls_tag).append(">\n"));
   } else if (conversation.continue_last_message && !conversation.messages.empty()) {
     blame("messages", [&] { continue_answer(conversation.messages.back().content); });
   }
@@ -119,7 +124,8 @@ void ReplyConstraint::begin_answer() {
   }
   mode_ = Mode::kMatching;
   if (grammar_->response && !grammar_->requires_call) json_.emplace(*grammar_->response);
-  if (!grammar_->tools.empty()) calls_.emplace(grammar_->tools, grammar_->several_calls);
+  if (!grammar_->tools.empty())
+    calls_.emplace(grammar_->format, grammar_->tools, grammar_->several_calls);
 }
 
 void ReplyConstraint::continue_answer(std::string_view content) {
@@ -136,7 +142,7 @@ void ReplyConstraint::continue_answer(std::string_view content) {
 void ReplyConstraint::read_free_text(int32_t token) {
   if (token == grammar_->dsml_token && tail_ == kLeadIn && !grammar_->tools.empty()) {
     mode_ = Mode::kMatching;
-    calls_.emplace(grammar_->tools, grammar_->several_calls).push(kOpenBlock.substr(0, 2));
+    calls_.emplace(grammar_->format, grammar_->tools, grammar_->several_calls).push(kTagStart);
     return;
   }
   tail_ += grammar_->trie->tokenizer().bytes_of(token);

@@ -22,7 +22,7 @@ class ReplyConstraint {
   static bool applies_to(const Conversation& conversation);
 
   // Compiles the conversation's schemas. Throws RequestError.
-  ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t eos_token,
+  ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t eos_token, ChatFormat format,
                   const Conversation& conversation, ReplyStart start);
 
   // Returns false, and changes nothing, if the token is not allowed.
