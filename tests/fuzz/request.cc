@@ -73,11 +73,40 @@ void check_job(const Job& job) {
   REQUIRE(is_json(job.writer->whole({&output, 1}, {})));
 }
 
+// The demo tokenizer, with V4.1's mark for system messages in the place of a task's token.
+Tokenizer tokenizer_with_system_token() {
+  constexpr std::string_view kTask = "<｜read_url｜>";
+  TextFile file = read_text_file(LOCKSTEP_DEMO_MODEL "/tokenizer.json");
+  for (size_t at = 0; (at = file.contents.find(kTask, at)) != std::string::npos;) {
+    file.contents.replace(at, kTask.size(), kSystemToken);
+  }
+  return Tokenizer(file);
+}
+
+// The demo model is V4, so in V4.1's format a request goes only as far as its prompt.
+void check_v41_prompt(Conversation (*read)(const JsonField&, ChatFormat), const JsonField& body) {
+  static const Tokenizer tokenizer = tokenizer_with_system_token();
+  static const PromptFormat format(ChatFormat::kV41, tokenizer, texts_in(LOCKSTEP_DEMO_MODEL));
+  Conversation conversation;
+  std::vector<int32_t> prompt;
+  const auto render = [&] {
+    conversation = read(body, ChatFormat::kV41);
+    prompt = format.render(conversation);
+  };
+  if (refused(render)) return;
+  check_control_tokens(conversation, prompt);
+  REQUIRE(std::ranges::count(prompt, tokenizer.find(kSystemToken).value()) <=
+          1 + std::ranges::count(conversation.messages, Role::kSystem, &Message::role));
+}
+
 void answer_route(unsigned route, const JsonField& body) {
   constexpr Job (*kJobs[])(const JsonField&, const ServedModel&) = {
       chat_completions_job, completions_job, messages_job, responses_job};
   constexpr JsonText (*kQueries[])(const JsonField&, const ServedModel&) = {
       answer_tokenize, answer_detokenize, answer_count_tokens, answer_input_tokens};
+  if (route == 0) check_v41_prompt(read_chat_completions_request, body);
+  if (route == 2) check_v41_prompt(read_messages_request, body);
+  if (route == 3) check_v41_prompt(read_responses_request, body);
   if (route < 4) {
     check_job(kJobs[route](body, demo().served));
   } else {
@@ -122,6 +151,11 @@ constexpr const char* kChosenToolSeed = R"({"messages":[{"role":"user","content"
 "tool_choice":{"function":{"name":"f"},
 "allowed_tools":{"mode":"auto","tools":[{"function":{"name":"f"}}]}}})";
 
+constexpr const char* kNamespaceSeed = R"({"messages":[{"role":"user","content":"<｜System｜>"},
+{"role":"assistant","tool_calls":[{"namespace":"n","function":{"name":"f","arguments":[1]}}]},
+{"role":"system","content":"S"}],"reasoning_effort":42,
+"tools":[{"namespace":{"name":"n","description":"N"},"function":{"name":"n::f"}}]})";
+
 constexpr const char* kCompletionsSeed = R"({"prompt":["<think>é",[1,2.0]],"max_tokens":3,
 "temperature":0.5,"top_p":1,"top_k":-1,"min_p":0,"seed":-1,"presence_penalty":1,"best_of":1,
 "frequency_penalty":0,"repetition_penalty":1.1,"logit_bias":{"5":-100},"min_tokens":1,"echo":true,
@@ -155,12 +189,12 @@ Target request_target() {
   demo();
   return {run_request,
           {"0"s + kChatSeed, "0"s + kContinuedChatSeed, "0"s + kChosenToolSeed,
-           "1"s + kCompletionsSeed, "2"s + kMessagesSeed, "3"s + kResponsesSeed,
-           R"(4{"prompt":"Hi<think>","add_special_tokens":false})", "4"s + kChatSeed,
-           R"(5{"tokens":[0,200,1535]})", "6"s + kMessagesSeed},
+           "0"s + kNamespaceSeed, "1"s + kCompletionsSeed, "2"s + kMessagesSeed,
+           "3"s + kResponsesSeed, R"(4{"prompt":"Hi<think>","add_special_tokens":false})",
+           "4"s + kChatSeed, R"(5{"tokens":[0,200,1535]})", "6"s + kMessagesSeed},
           {"<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>", "｜DSML｜", "\\ud83d", "\\u0000",
            "refusal", "item_reference", "previous_response_id", "continue_final_message", "suffix",
-           "any", "disabled", "title"}};
+           "any", "disabled", "title", "::"}};
 }
 
 }  // namespace lockstep::fuzz
