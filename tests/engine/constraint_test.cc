@@ -54,7 +54,7 @@ class ConstraintTest : public ::testing::Test {
     return samples;
   }
 
-  // They must be the same with drafts as without.
+  // They must be the same with drafts, whose masks several threads make, as without.
   std::vector<Sample> sample(const Request& request) {
     std::vector<Sample> samples = collect(*plain_, request);
     EXPECT_TRUE(samples == collect(*drafting_, request));
@@ -95,7 +95,8 @@ class ConstraintTest : public ::testing::Test {
   std::unique_ptr<Engine> load(int depth) const {
     return std::make_unique<Engine>(
         folder_.path().string(),
-        Options{.threads = 1, .max_model_len = 2048, .num_speculative_tokens = depth});
+        Options{
+            .threads = depth > 0 ? 2 : 1, .max_model_len = 2048, .num_speculative_tokens = depth});
   }
 };
 

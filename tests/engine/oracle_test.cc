@@ -185,12 +185,12 @@ class Dictation final : public TokenFilter {
       : tokens_(std::move(tokens)), mask_(ceil_div(vocab_size, 32)) {}
 
   void accept(int32_t /*token*/) override { ++next_; }
-  int mask_rows(std::span<const int32_t> /*drafts*/, RowMasks& masks) override {
+  int count_allowed(std::span<const int32_t> /*drafts*/) const override { return 0; }
+  const uint32_t* mask_after(std::span<const int32_t> /*drafts*/) override {
     const int32_t token = tokens_.at(next_);
     std::ranges::fill(mask_, 0);
     mask_[token / 32] = 1U << token % 32;
-    masks[0] = mask_.data();
-    return 0;
+    return mask_.data();
   }
 
  private:

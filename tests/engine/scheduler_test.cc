@@ -72,6 +72,39 @@ TEST(Scheduler, AsksForNoDraftsThatNoStepHasRowsFor) {
   }
 }
 
+// Forbids one token, and counts the masks that it is asked for.
+class Forbids final : public TokenFilter {
+ public:
+  Forbids(int32_t token, int& masks) : token_(token), masks_(masks) {}
+
+  void accept(int32_t /*token*/) override {}
+  int count_allowed(std::span<const int32_t> drafts) const override {
+    return static_cast<int>(std::ranges::find(drafts, token_) - drafts.begin());
+  }
+  const uint32_t* mask_after(std::span<const int32_t> /*drafts*/) override {
+    ++masks_;
+    return nullptr;
+  }
+
+ private:
+  int32_t token_;
+  int& masks_;
+};
+
+TEST(Scheduler, TrimsForbiddenDraftsAndLeavesTheMasksToTheExecutor) {
+  FakeEngine engine(roomy_config());
+  int masks = 0;
+  const Recorded sequence = engine.submit({7}, 100);
+  sequence->filter = std::make_unique<Forbids>(300, masks);
+  engine.step();
+  plant_drafts(*sequence, {8, 300, 9});
+  const StepItem& item = engine.scheduler.schedule(3).items[0];
+  EXPECT_EQ(item.drafts, 1);
+  EXPECT_EQ(item.rows, 2);
+  EXPECT_EQ(item.filter, sequence->filter.get());
+  EXPECT_EQ(masks, 0);
+}
+
 SchedulerConfig pool_of(int pages) {
   SchedulerConfig scheduler_config = roomy_config();
   scheduler_config.history_pages = pages;

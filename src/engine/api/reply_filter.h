@@ -15,17 +15,23 @@ class ReplyFilter final : public TokenFilter {
 
   void accept(int32_t token) override { constraint_.accept(token); }
 
-  int mask_rows(std::span<const int32_t> drafts, RowMasks& masks) override {
+  int count_allowed(std::span<const int32_t> drafts) const override {
     ReplyConstraint ahead = constraint_;
-    for (size_t row = 0;; ++row) {
-      masks[row] = ahead.mask(storage_[row]);
-      if (row == drafts.size() || !ahead.accept(drafts[row])) return static_cast<int>(row);
-    }
+    int count = 0;
+    while (count < std::ssize(drafts) && ahead.accept(drafts[count])) ++count;
+    return count;
+  }
+
+  // Copies of a constraint share nothing that changes.
+  const uint32_t* mask_after(std::span<const int32_t> drafts) override {
+    ReplyConstraint ahead = constraint_;
+    for (const int32_t draft : drafts) ahead.accept(draft);
+    return ahead.mask(storage_[drafts.size()]);
   }
 
  private:
   ReplyConstraint constraint_;
-  std::array<TokenMask, std::tuple_size_v<RowMasks>> storage_;
+  std::array<TokenMask, kMaxSpeculativeTokens + 1> storage_;
 };
 
 }  // namespace lockstep

@@ -108,9 +108,11 @@ void Executor::sample_and_accept() {
   host_.pool.run(static_cast<int>(logit_rows_.size()), [&](int i, int thread) {
     const StepItem& item = items_[plan_.chunk_of_row[logit_rows_[i]]];
     const int length = plan_.positions[logit_rows_[i]] + 1;
+    const std::span<const int32_t> context = item.tokens.first(length);
+    const uint32_t* allowed =
+        item.filter != nullptr ? item.filter->mask_after(context.subspan(item.length)) : nullptr;
     Token& token = picked_[i] = {};
-    token.id = sampler_.sample(logits[i], item.settings, item.tokens.first(length),
-                               item.masks[length - item.length], thread, helpers);
+    token.id = sampler_.sample(logits[i], item.settings, context, allowed, thread, helpers);
     const std::optional<int> top = item.settings.sampling->logprobs;
     if (top && token.id != kNoToken) sampler_.score(logits[i], *top, token, thread);
   });

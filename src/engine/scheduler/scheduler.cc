@@ -174,10 +174,9 @@ void Scheduler::fill_item(Sequence& sequence, StepItem& item, int draft_depth) {
   item.first_position = sequence.computed;
   item.samples = item.rows == pending(sequence) && sequence.length < sequence.max_length;
   item.drafts = sequence.drafts;
-  item.masks = {};
-  if (item.samples && sequence.filter) {
-    item.drafts =
-        sequence.filter->mask_rows(item.tokens.subspan(item.length, item.drafts), item.masks);
+  item.filter = sequence.filter.get();
+  if (item.samples && item.filter != nullptr) {
+    item.drafts = item.filter->count_allowed(item.tokens.subspan(item.length, item.drafts));
   }
   item.rows += item.drafts;
   item.first_scored = sequence.first_scored;

@@ -9,17 +9,6 @@
 
 namespace lockstep {
 
-// Limits what a sequence may sample next, as a function of the tokens that it has been given.
-class TokenFilter {
- public:
-  virtual ~TokenFilter() = default;
-
-  virtual void accept(int32_t token) = 0;
-  // Returns how many of the drafts may follow, n, and sets masks[i] for i <= n to what may follow
-  // the first i. A mask has a bit for every token of the model, and lives until the next call.
-  virtual int mask_rows(std::span<const int32_t> drafts, RowMasks& masks) = 0;
-};
-
 // One choice of one request, as the scheduler sees it. What becomes of its tokens is up to the
 // subclass. Only the engine's thread touches it.
 class Sequence {

@@ -13,8 +13,20 @@
 namespace lockstep {
 
 using LogitsSink = std::function<void(int position, std::span<const float> logits)>;
-// For each row that samples, a bit for each token that it may pick; null for any.
-using RowMasks = std::array<const uint32_t*, kMaxSpeculativeTokens + 1>;
+
+// Limits what a sequence may sample next, as a function of the tokens that it has been given.
+class TokenFilter {
+ public:
+  virtual ~TokenFilter() = default;
+
+  virtual void accept(int32_t token) = 0;
+  // How many of the drafts may follow. Quick.
+  virtual int count_allowed(std::span<const int32_t> drafts) const = 0;
+  // What may follow these allowed drafts: a bit for every token of the model, or null for any.
+  // Slow, so threads call it at once, each with another number of drafts. A mask lives until the
+  // next call with that number.
+  virtual const uint32_t* mask_after(std::span<const int32_t> drafts) = 0;
+};
 
 // How far before a step's first row a model or a drafter may read the tokens.
 inline constexpr int kMostTokensBefore = 8;
@@ -34,7 +46,7 @@ struct StepItem {
       0;  // the first position whose logits the request wants; past the prompt for none
   PerPool<BlockTableView> tables;
   SamplerSettings settings;
-  RowMasks masks{};
+  TokenFilter* filter = nullptr;
   const LogitsSink* logits_sink = nullptr;
 
   // Results.
