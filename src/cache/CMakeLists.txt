@@ -1,5 +1,5 @@
 lockstep_library(cache
   SOURCES
-    pages.cc prefix_cache.cc step_plan.cc
+    page_transfer.cc pages.cc prefix_cache.cc step_plan.cc
     disk/disk_cache.cc disk/entry_file.cc disk/entry_folder.cc
   USES lockstep_base)

@@ -11,7 +11,8 @@ namespace lockstep {
 enum class PagePart { kHistory, kRestorePoint };
 
 // Keeps the bytes of cache pages beyond the life of the process. `key` stands for all the tokens up
-// to the page's end. No method throws: whatever goes wrong is a miss.
+// to the page's end. No method throws: whatever goes wrong is a miss. load() runs on a thread of
+// its own, beside the other methods.
 class PageStore {
  public:
   virtual ~PageStore() = default;
@@ -24,6 +25,8 @@ class PageStore {
   virtual bool load(const Digest& key, PagePart part,
                     std::span<const std::span<std::byte>> sections) = 0;
 
+  // Whether save() would take sections of these lengths without waiting for the disk.
+  virtual bool has_room(std::span<const std::span<std::byte>> sections) = 0;
   // Copies the sections before it returns.
   virtual void save(const Digest& key, PagePart part,
                     std::span<const std::span<std::byte>> sections) = 0;

@@ -19,15 +19,6 @@ constexpr uint64_t kTurnWorth = 64;
 
 uint64_t spacing_worth(int pages) { return std::min<uint64_t>(pages & -pages, kMostSpacingWorth); }
 
-// In the order in which they lie on disk.
-template <typename Body>
-void for_pages_of(PagePart part, const BlockTables& tables, const Body& body) {
-  for (const PoolId id : kPoolIds) {
-    if ((id == kHistoryPool) != (part == PagePart::kHistory)) continue;
-    for (const int32_t page : tables[id].pages) body(id, page);
-  }
-}
-
 }  // namespace
 
 PrefixCache::PrefixCache(PagePools& pools, int max_restore_points, Disk disk)
@@ -45,62 +36,96 @@ void PrefixCache::add_keys(Hold& hold, std::span<const int32_t> tokens) {
   }
 }
 
-PrefixCache::Match PrefixCache::restore(Hold& hold, BlockTables& tables, int limit) {
-  int pages = 0;
-  while (pages < limit / kPageTokens && knows(hold.keys[pages], PagePart::kHistory)) ++pages;
-  Match match = {.seen = pages * kPageTokens};
-
-  // A part on disk may turn out to be damaged, and then an earlier restore point has to do.
-  for (; pages > 0; --pages) {
-    if (!knows(hold.keys[pages - 1], PagePart::kRestorePoint)) continue;
-    while (std::ssize(hold.nodes) > pages) unpin_last(hold);
-    while (std::ssize(hold.nodes) < pages && pin_next_page(hold, match)) continue;
-    if (std::ssize(hold.nodes) < pages) {
-      pages = static_cast<int>(hold.nodes.size()) + 1;
-    } else if (take_restore_point(hold, tables, match)) {
-      break;
-    }
+bool PrefixCache::needs_disk(const Hold& hold, int limit) {
+  const auto keys = std::span(hold.keys).first(limit / kPageTokens);
+  const auto cached = [&](const Digest& key) { return in_memory(key, PagePart::kHistory); };
+  int pages = static_cast<int>(std::ranges::partition_point(keys, cached) - keys.begin());
+  if (pages < std::ssize(keys) && on_disk(hold, pages, PagePart::kHistory)) return true;
+  for (; pages > 0 && !in_memory(keys[pages - 1], PagePart::kRestorePoint); --pages) {
+    if (on_disk(hold, pages - 1, PagePart::kRestorePoint)) return true;
   }
-  while (std::ssize(hold.nodes) > pages) unpin_last(hold);
+  return false;
+}
 
-  for (const Node* node : hold.nodes) {
+void PrefixCache::match(Hold& hold, BlockTables& tables, int limit, bool use_disk) {
+  const auto knows = [&](int number, PagePart part) {
+    return in_memory(hold.keys[number], part) || (use_disk && on_disk(hold, number, part));
+  };
+  int pages = 0;
+  while (pages < limit / kPageTokens && knows(pages, PagePart::kHistory)) ++pages;
+  hold.match.seen = pages * kPageTokens;
+  while (pages > 0 && !knows(pages - 1, PagePart::kRestorePoint)) --pages;
+  hold.match.restored = pages * kPageTokens;
+
+  for (const Digest& key : std::span(hold.keys).first(pages)) {
+    Node* node = find(key);
+    if (node == nullptr) break;
+    pin(hold, *node);
     pools_[kHistoryPool].share(
         tables[kHistoryPool].pages.emplace_back(node->pages[kHistoryPool].pages[0]));
   }
-  match.restored = pages * kPageTokens;
-  match.from_disk = std::min(match.from_disk, match.restored);
-  return match;
+}
+
+// The history comes first, in as many reads as it takes, and then the restore point.
+PrefixCache::Progress PrefixCache::restore(Hold& hold, BlockTables& tables) {
+  const auto has_history = [&] {
+    return std::ssize(hold.nodes) == hold.match.restored / kPageTokens;
+  };
+  if (reader_ == &hold) {
+    if (disk_.reading()) return Progress::kReading;
+    reader_ = nullptr;
+    if (has_history()) {
+      return take_restore_point(hold, tables) ? finish_restore(hold, tables) : Progress::kDamaged;
+    }
+    if (!take_history(hold, tables)) return Progress::kDamaged;
+  }
+  if (hold.match.restored == 0) return finish_restore(hold, tables);
+  if (has_history() && hold.nodes.back()->has_restore_point) {
+    for (const PoolId id : kRestorePools) {
+      tables[id] = hold.nodes.back()->pages[id];
+      for (const int32_t page : tables[id].pages) pools_[id].share(page);
+    }
+    return finish_restore(hold, tables);
+  }
+  // A read that was given up still has the staging memory.
+  if (!disk_.reading()) start_read(hold);
+  return Progress::kReading;
 }
 
 void PrefixCache::publish(Hold& hold, BlockTables& tables, int computed) {
-  for (int number = static_cast<int>(hold.nodes.size()); number < computed / kPageTokens;
-       ++number) {
-    const Digest& key = hold.keys[number];
-    Node* known = find(key);
-    int32_t& own = tables[kHistoryPool].pages[number];
-    Node& node = known != nullptr ? *known : insert(key, own);
-    // If the page was there already it has the same bits, and the sequence gives up its copy.
-    const int32_t shared = node.pages[kHistoryPool].pages[0];
-    pools_[kHistoryPool].share(shared);
-    if (known != nullptr) pools_[kHistoryPool].release(std::exchange(own, shared));
-    pin(hold, node);
-
-    const BlockTables point = restore_point_of(tables, (number + 1) * kPageTokens);
-    keep_restore_point(node, point, number + 1);
-    if (disk_.store == nullptr) continue;
-    save(key, PagePart::kHistory, node.pages);
-    save(key, PagePart::kRestorePoint, point);
+  while (std::ssize(hold.nodes) < computed / kPageTokens) {
+    Node& node = adopt_next_page(hold, tables);
+    const int pages = static_cast<int>(hold.nodes.size());
+    const BlockTables point = restore_point_of(tables, pages * kPageTokens);
+    keep_restore_point(node, point, pages);
+    if (disk_.store() == nullptr) continue;
+    save(node.key, PagePart::kHistory, node.pages);
+    save(node.key, PagePart::kRestorePoint, point);
   }
 }
 
 void PrefixCache::mark_turn(const Hold& hold, int pages) {
   if (pages == 0) return;
-  if (disk_.store != nullptr) disk_.store->touch(std::span(hold.keys).first(pages));
+  const auto prefix = std::span(hold.keys).first(pages);
+  if (has_backlog()) {
+    // It must follow the prefix's saves, or they would date its end later than its start.
+    backlog_.emplace_back([this, keys = std::vector(prefix.begin(), prefix.end())] {
+      disk_.store()->touch(keys);
+      return true;
+    });
+  } else if (disk_.store() != nullptr) {
+    disk_.store()->touch(prefix);
+  }
   if (hold.nodes[pages - 1]->has_restore_point) rank(*hold.nodes[pages - 1], kTurnWorth);
 }
 
 void PrefixCache::release(Hold& hold) {
+  if (reader_ == &hold) reader_ = nullptr;
   while (!hold.nodes.empty()) unpin_last(hold);
+}
+
+void PrefixCache::save_backlog() {
+  while (has_backlog() && backlog_.front()()) backlog_.pop_front();
 }
 
 bool PrefixCache::make_room(int history_pages) {
@@ -125,10 +150,14 @@ PrefixCache::Node* PrefixCache::find(const Digest& key) {
   return found == nodes_.end() ? nullptr : &found->second;
 }
 
-bool PrefixCache::knows(const Digest& key, PagePart part) {
+bool PrefixCache::in_memory(const Digest& key, PagePart part) {
   const Node* node = find(key);
-  if (node != nullptr && (part == PagePart::kHistory || node->has_restore_point)) return true;
-  return disk_.store != nullptr && disk_.store->contains(key, part);
+  return node != nullptr && (part == PagePart::kHistory || node->has_restore_point);
+}
+
+bool PrefixCache::on_disk(const Hold& hold, int number, PagePart part) {
+  return disk_.store() != nullptr && number < hold.disk_pages &&
+         disk_.store()->contains(hold.keys[number], part);
 }
 
 void PrefixCache::pin(Hold& hold, Node& node) {
@@ -151,62 +180,79 @@ PrefixCache::Node& PrefixCache::insert(const Digest& key, int32_t page) {
   return node;
 }
 
-bool PrefixCache::load(const Digest& key, PagePart part, const BlockTables& tables) {
-  const std::vector<std::span<std::byte>> sections = staging_for(tables, part);
-  if (!disk_.store->load(key, part, sections)) return false;
-  auto section = sections.begin();
-  for_pages_of(part, tables,
-               [&](PoolId id, int32_t page) { disk_.write_page(id, page, *section++); });
-  return true;
-}
-
-void PrefixCache::save(const Digest& key, PagePart part, const BlockTables& tables) {
-  const std::vector<std::span<std::byte>> sections = staging_for(tables, part);
-  auto section = sections.begin();
-  for_pages_of(part, tables,
-               [&](PoolId id, int32_t page) { disk_.read_page(id, page, *section++); });
-  disk_.store->save(key, part, sections);
-}
-
-bool PrefixCache::pin_next_page(Hold& hold, Match& match) {
+// Takes in the first history page of the sequence that it has not pinned, which must be finished.
+PrefixCache::Node& PrefixCache::adopt_next_page(Hold& hold, BlockTables& tables) {
   const Digest& key = hold.keys[hold.nodes.size()];
-  Node* node = find(key);
-  if (node == nullptr) {
-    if (disk_.store == nullptr || !make_room(1)) return false;
-    BlockTables fresh;
-    pools_.cover(fresh, kHistoryPool, kPageTokens);
-    if (!load(key, PagePart::kHistory, fresh)) {
-      pools_.release_all(fresh);
-      return false;
-    }
-    node = &insert(key, fresh[kHistoryPool].pages[0]);
-    match.from_disk += kPageTokens;
+  int32_t& own = tables[kHistoryPool].pages[hold.nodes.size()];
+  Node* known = find(key);
+  Node& node = known != nullptr ? *known : insert(key, own);
+  // If the page was there already it has the same bits, and the sequence gives up its copy.
+  const int32_t shared = node.pages[kHistoryPool].pages[0];
+  pools_[kHistoryPool].share(shared);
+  if (known != nullptr) pools_[kHistoryPool].release(std::exchange(own, shared));
+  pin(hold, node);
+  return node;
+}
+
+void PrefixCache::start_read(const Hold& hold) {
+  reader_ = &hold;
+  const int pages = hold.match.restored / kPageTokens;
+  if (std::ssize(hold.nodes) < pages) {
+    disk_.read_history(std::span(hold.keys).first(pages).subspan(hold.nodes.size()));
+    return;
   }
-  pin(hold, *node);
+  // With the earlier ones, so that a long run of useless points costs one read and not one each.
+  std::vector<PageTransfer::StoredPoint> candidates(pages);
+  for (int end = pages * kPageTokens; PageTransfer::StoredPoint & point : candidates) {
+    point.key = hold.keys[end / kPageTokens - 1];
+    for (const PoolId id : kRestorePools) {
+      point.pages[id] = pools_.end_page(id, end) - pools_.first_needed_page(id, end);
+    }
+    end -= kPageTokens;
+  }
+  disk_.read_restore_point(std::move(candidates));
+}
+
+bool PrefixCache::take_history(Hold& hold, BlockTables& tables) {
+  for (int index = 0; index < disk_.staged(); ++index) {
+    disk_.write_history(index, tables[kHistoryPool].pages[hold.nodes.size()]);
+    adopt_next_page(hold, tables);
+    hold.match.from_disk += kPageTokens;
+  }
+  if (disk_.failed() > 0) hold.disk_pages = static_cast<int>(hold.nodes.size());
+  return disk_.failed() == 0;
+}
+
+bool PrefixCache::take_restore_point(Hold& hold, BlockTables& tables) {
+  if (disk_.failed() > 0) {
+    hold.disk_pages = static_cast<int>(hold.nodes.size()) - disk_.failed();
+    return false;
+  }
+  for (const PoolId id : kRestorePools) {
+    tables[id].first = pools_.first_needed_page(id, hold.match.restored);
+    pools_.cover(tables, id, hold.match.restored);
+  }
+  disk_.write_restore_point(tables);
+  hold.match.from_disk = std::max(hold.match.from_disk, kPageTokens);
   return true;
 }
 
-bool PrefixCache::take_restore_point(Hold& hold, BlockTables& tables, Match& match) {
-  Node& node = *hold.nodes.back();
-  const int pages = static_cast<int>(hold.nodes.size());
-  if (node.has_restore_point) {
-    for (const PoolId id : kRestorePools) {
-      tables[id] = node.pages[id];
-      for (const int32_t page : tables[id].pages) pools_[id].share(page);
-    }
-  } else {
-    for (const PoolId id : kRestorePools) {
-      tables[id].first = pools_.first_needed_page(id, pages * kPageTokens);
-      pools_.cover(tables, id, pages * kPageTokens);
-    }
-    if (!load(node.key, PagePart::kRestorePoint, tables)) {
-      pools_.release_all(tables);
-      return false;
-    }
-    match.from_disk = std::max(match.from_disk, kPageTokens);
+PrefixCache::Progress PrefixCache::finish_restore(Hold& hold, const BlockTables& tables) {
+  if (!hold.nodes.empty()) {
+    keep_restore_point(*hold.nodes.back(), tables, static_cast<int>(hold.nodes.size()));
   }
-  keep_restore_point(node, tables, pages);
-  return true;
+  hold.match.from_disk = std::min(hold.match.from_disk, hold.match.restored);
+  hold.disk_pages = INT_MAX;
+  return Progress::kDone;
+}
+
+// Nothing passes the backlog, and memory loses a prefix from its end, so what is never saved leaves
+// no gap in a prefix's history.
+void PrefixCache::save(const Digest& key, PagePart part, const BlockTables& tables) {
+  if (!has_backlog() && disk_.try_save(key, part, tables)) return;
+  backlog_.emplace_back([this, key, part] {
+    return !in_memory(key, part) || disk_.try_save(key, part, nodes_.at(key).pages);
+  });
 }
 
 // The pages of `tables` that make the restore point at `end`. They gain no reference.
@@ -250,20 +296,6 @@ void PrefixCache::rank(Node& node, uint64_t worth) {
   restore_points_.erase(node.rank);
   node.rank = {std::max(std::get<0>(node.rank), floor_ + worth), ++clock_, &node};
   restore_points_.insert(node.rank);
-}
-
-// A section for each of the part's pages.
-std::vector<std::span<std::byte>> PrefixCache::staging_for(const BlockTables& tables,
-                                                           PagePart part) {
-  size_t bytes = 0;
-  for_pages_of(part, tables, [&](PoolId id, int32_t /*page*/) { bytes += disk_.page_bytes[id]; });
-  staging_.resize(std::max(staging_.size(), bytes));
-  std::vector<std::span<std::byte>> sections;
-  std::byte* next = staging_.data();
-  for_pages_of(part, tables, [&](PoolId id, int32_t /*page*/) {
-    next += sections.emplace_back(next, disk_.page_bytes[id]).size();
-  });
-  return sections;
 }
 
 }  // namespace lockstep

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <climits>
+#include <deque>
 #include <functional>
 #include <list>
 #include <map>
 #include <set>
 
-#include "cache/page_store.h"
-#include "cache/pages.h"
+#include "cache/page_transfer.h"
 
 namespace lockstep {
 
@@ -18,11 +19,7 @@ class PrefixCache {
   struct Node;
 
  public:
-  // A sequence's claim on its prefix.
-  struct Hold {
-    std::vector<Digest> keys;  // of each whole page, standing for all tokens up to its end
-    std::vector<Node*> nodes;  // of the pages that are in the cache
-  };
+  using Disk = PageTransfer::Disk;
 
   // In tokens.
   struct Match {
@@ -31,12 +28,15 @@ class PrefixCache {
     int from_disk = 0;
   };
 
-  struct Disk {
-    PageStore* store = nullptr;
-    PerPool<size_t> page_bytes{};  // that are stored, from the start of each page
-    std::function<void(PoolId id, int32_t page, std::span<std::byte> bytes)> read_page{};
-    std::function<void(PoolId id, int32_t page, std::span<std::byte> bytes)> write_page{};
+  // A sequence's claim on its prefix.
+  struct Hold {
+    std::vector<Digest> keys;  // of each whole page, standing for all tokens up to its end
+    std::vector<Node*> nodes;  // of the pages that are in the cache
+    Match match;
+    int disk_pages = INT_MAX;  // how many may come from the disk; damage lowers it
   };
+
+  enum class Progress { kDone, kReading, kDamaged };
 
   // The pools must have room for the restore points beyond the running sequences' own pages.
   PrefixCache(PagePools& pools, int max_restore_points, Disk disk);
@@ -45,18 +45,28 @@ class PrefixCache {
   static int restore_point_pages(const PoolSpec& spec);
   static void add_keys(Hold& hold, std::span<const int32_t> tokens);
 
-  // Gives a sequence without pages all its state at the last restore point within `limit` tokens.
-  Match restore(Hold& hold, BlockTables& tables, int limit);
+  // Whether the disk may have more of the first `limit` tokens than memory has. Quick.
+  bool needs_disk(const Hold& hold, int limit);
+  // Sets hold.match to the last restore point within `limit` tokens, and gives a sequence without
+  // pages the history before it that is in memory. Only one at a time may use the disk.
+  void match(Hold& hold, BlockTables& tables, int limit, bool use_disk);
+  // Gives it the rest of its state, once its history table covers the match. After kReading, call
+  // again later. After kDamaged, release the sequence: its next match will avoid the damage.
+  Progress restore(Hold& hold, BlockTables& tables);
   // Takes in the pages that a sequence has finished. Call it before passed pages are released.
   void publish(Hold& hold, BlockTables& tables, int computed);
   // Says that a turn ends in the page after the first `pages`, so the next will resume there.
   void mark_turn(const Hold& hold, int pages);
   void release(Hold& hold);
 
+  // What the disk had no room for is saved later, in order, if it is still in memory by then.
+  void save_backlog();
+  bool has_backlog() const { return !backlog_.empty(); }
+
   // Evicts until the pool has that many free history pages; if it cannot, evicts nothing.
   bool make_room(int history_pages);
   int idle_pages() const { return static_cast<int>(idle_.size()); }
-  bool can_restore() const { return max_restore_points_ > 0 || disk_.store != nullptr; }
+  bool can_restore() const { return max_restore_points_ > 0 || disk_.store() != nullptr; }
 
   void add_holders(std::vector<const BlockTables*>& holders) const;
 
@@ -74,24 +84,27 @@ class PrefixCache {
   };
 
   Node* find(const Digest& key);
-  bool knows(const Digest& key, PagePart part);
+  bool in_memory(const Digest& key, PagePart part);
+  bool on_disk(const Hold& hold, int number, PagePart part);
   void pin(Hold& hold, Node& node);
   void unpin_last(Hold& hold);
   Node& insert(const Digest& key, int32_t page);
-  bool load(const Digest& key, PagePart part, const BlockTables& tables);
+  Node& adopt_next_page(Hold& hold, BlockTables& tables);
+  void start_read(const Hold& hold);
+  bool take_history(Hold& hold, BlockTables& tables);
+  bool take_restore_point(Hold& hold, BlockTables& tables);
+  Progress finish_restore(Hold& hold, const BlockTables& tables);
   void save(const Digest& key, PagePart part, const BlockTables& tables);
-  bool pin_next_page(Hold& hold, Match& match);
-  bool take_restore_point(Hold& hold, BlockTables& tables, Match& match);
   BlockTables restore_point_of(const BlockTables& tables, int end) const;
   void keep_restore_point(Node& node, const BlockTables& point, int pages);
   void drop_restore_point(Node& node);
   void rank(Node& node, uint64_t worth);
-  std::vector<std::span<std::byte>> staging_for(const BlockTables& tables, PagePart part);
 
   PagePools& pools_;
   const int max_restore_points_;
-  const Disk disk_;
-  std::vector<std::byte> staging_;  // between the pages and the store
+  PageTransfer disk_;
+  const Hold* reader_ = nullptr;  // whom the last read is for, unless it has been taken or given up
+  std::deque<std::function<bool()>> backlog_;  // each returns false if it has to wait for room
   std::map<Digest, Node> nodes_;
   // Nodes that no sequence holds, least recently used first. A page always precedes its prefix.
   std::list<Node*> idle_;

@@ -1,9 +1,17 @@
 #include "engine/engine_core.h"
 
+#include <system_error>
+#include <thread>
+
+#include "base/topology.h"
 #include "cache/disk/disk_cache.h"
 
 namespace lockstep {
 namespace {
+
+// How long an arrival or a cancellation may go unseen while the engine has only the disk to wait
+// for.
+constexpr std::chrono::milliseconds kDiskNap{5};
 
 // A shard that could not be read may be readable again, and nothing of the step has been kept. But
 // one that has changed may no longer belong with the weights in memory.
@@ -43,7 +51,8 @@ PrefixCache::Disk EngineCore::open_disk(LoadedModel& model, const RunConfig& run
   const CacheSpec& spec = model.cache_spec();
   return {store_.get(), scheduler_config_.max_depth > 0 ? spec.page_bytes : spec.trunk_page_bytes,
           std::bind_front(&Backend::read_page, &runner_.backend()),
-          std::bind_front(&EngineCore::write_page, this)};
+          std::bind_front(&EngineCore::write_page, this),
+          std::bind_front(&EngineCore::read_in_background, this)};
 }
 
 // Every rank's caches hold the same bytes, so only rank 0 needs the disk.
@@ -52,6 +61,25 @@ void EngineCore::write_page(PoolId id, int32_t page, std::span<std::byte> bytes)
   if (ranks_ == nullptr) return;
   commands_.put(PageCommand{id, page, bytes.size()}).send(*ranks_, Command::kPage);
   ranks_->broadcast(bytes);
+}
+
+void EngineCore::read_in_background(const std::function<void()>& job) try {
+  read_ = std::async(std::launch::async, [job] {
+    // A new thread inherits its creator's core, where it would hold up the model.
+    pin_this_thread(cpus_of_thread(topology(), 0, 1));
+    job();
+  });
+} catch (const std::system_error&) {
+  job();  // No thread is to be had.
+}
+
+// The end of a read cuts the nap short.
+void EngineCore::await_disk() {
+  if (!read_.valid()) {
+    std::this_thread::sleep_for(kDiskNap);
+  } else if (read_.wait_for(kDiskNap) == std::future_status::ready) {
+    read_.get();
+  }
 }
 
 void EngineCore::step() {
@@ -73,6 +101,7 @@ void EngineCore::step() {
     }
   }
   publish();
+  if (step.items.empty() && !idle()) await_disk();
 }
 
 void EngineCore::execute(const Step& step) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <mutex>
 
 #include "engine/executor/model_runner.h"
@@ -28,13 +29,15 @@ struct RunConfig {
   static RunConfig planned(const LoadedModel& model);
 };
 
-// Rank 0's scheduler and model runner. It has no thread of its own and knows no text.
+// Rank 0's scheduler and model runner. It knows no text, and has no thread of its own but to read
+// the disk cache.
 class EngineCore {
  public:
   EngineCore(LoadedModel& model, const RunConfig& run_config);
 
   void add(std::shared_ptr<Sequence> sequence) { scheduler_.add(std::move(sequence)); }
   bool idle() const { return scheduler_.idle(); }
+  // If all that is left waits for the disk, it sleeps for a moment instead.
   void step();
   void run_until_idle();
   // Runs a text, and gives the sink the logits after each of its tokens.
@@ -59,6 +62,8 @@ class EngineCore {
  private:
   PrefixCache::Disk open_disk(LoadedModel& model, const RunConfig& run_config);
   void write_page(PoolId id, int32_t page, std::span<std::byte> bytes);
+  void read_in_background(const std::function<void()>& job);
+  void await_disk();
   void execute(const Step& step);
   void account_time(const Step& step, double seconds);
   void publish();
@@ -72,6 +77,7 @@ class EngineCore {
   ModelRunner runner_;
   std::unique_ptr<PageStore> store_;
   Scheduler scheduler_;
+  std::future<void> read_;  // after what it uses, since its end waits for the read
   DraftPolicy policy_;
   Timeline timeline_;
   Profile* profile_ = nullptr;

@@ -119,7 +119,7 @@ SchedulerConfig fit_caches(const CacheSpec& layout, const SchedulerConfig& least
 uint64_t program_bytes(const Checkpoint& checkpoint, const Options& options, int threads) {
   return 24 * kMiB + checkpoint.tensor_count() * 2 * kKiB + checkpoint.config().vocab_size * kKiB +
          threads * Packer::kBytesPerThread +
-         (options.cache_dir.empty() ? 0 : DiskCache::kQueueBytes);
+         (options.cache_dir.empty() ? 0 : DiskCache::kQueueBytes + PageTransfer::kReadBytes);
 }
 
 }  // namespace

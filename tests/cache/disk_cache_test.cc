@@ -297,6 +297,16 @@ TEST_F(DiskCacheTest, MoreThanTheQueueHoldsIsAllWritten) {
   EXPECT_EQ(stored().size(), size_t(pages));
 }
 
+TEST_F(DiskCacheTest, AnEntryLargerThanTheQueueHasRoomOnlyOnceThatIsEmpty) {
+  const auto bytes = std::make_unique_for_overwrite<std::byte[]>(DiskCache::kQueueBytes);
+  const std::array large = {std::span(bytes.get(), DiskCache::kQueueBytes)};
+  const auto cache = open();
+  EXPECT_TRUE(cache->has_room(large));
+  save(*cache, 0);
+  while (!cache->has_room(large)) std::this_thread::yield();
+  EXPECT_EQ(stored(), Pages{0});
+}
+
 TEST_F(DiskCacheTest, AKillDuringAWriteIsAMissAndItsLeftoversGo) {
   const auto die_writing = [&] {
     limit_files(50'000);

@@ -137,6 +137,7 @@ class LosesTheDraftersState final : public PageStore {
       : inner_(std::move(inner)), spec_(spec) {}
 
   bool contains(const Digest& key, PagePart part) override { return inner_->contains(key, part); }
+  bool has_room(Pages pages) override { return inner_->has_room(pages); }
   void save(const Digest& key, PagePart part, Pages pages) override {
     inner_->save(key, part, pages);
   }

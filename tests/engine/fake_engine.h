@@ -116,7 +116,8 @@ class FakeDisk final : public PageStore {
   bool load(const Digest& key, PagePart part, Parts sections) override {
     for (const std::span<std::byte> section : sections) std::ranges::fill(section, std::byte{7});
     if (damage_every > 0 && ++loads_ % damage_every == 0) entries_.erase({key, part});
-    if (!contains(key, part)) return false;
+    if (!contains(key, part) || (restore_points_fail && part == PagePart::kRestorePoint))
+      return false;
     const std::byte* next = entries_[{key, part}].data();
     for (const std::span<std::byte> section : sections) {
       std::copy_n(std::exchange(next, next + section.size()), section.size(), section.data());
@@ -124,17 +125,30 @@ class FakeDisk final : public PageStore {
     return true;
   }
 
+  bool has_room(Parts /*sections*/) override { return room > 0; }
+
   void save(const Digest& key, PagePart part, Parts sections) override {
+    EXPECT_GT(room--, 0) << "a save would have waited";
+    dates[{key, part}] = ++clock_;
     if (contains(key, part)) return;
     std::vector<std::byte>& bytes = entries_[{key, part}];
     for (const auto section : sections) bytes.insert(bytes.end(), section.begin(), section.end());
   }
 
+  void touch(std::span<const Digest> prefix) override {
+    for (size_t page = prefix.size(); page-- > 0;)
+      dates[{prefix[page], PagePart::kHistory}] = ++clock_;
+  }
+
   int damage_every = 0;  // loads
+  int room = INT_MAX;    // for saves
+  bool restore_points_fail = false;
+  std::map<std::pair<Digest, PagePart>, int> dates;
 
  private:
   std::map<std::pair<Digest, PagePart>, std::vector<std::byte>> entries_;
   int loads_ = 0;
+  int clock_ = 0;
 };
 
 inline SchedulerConfig roomy_config() {
@@ -153,7 +167,7 @@ class FakeEngine {
   explicit FakeEngine(const SchedulerConfig& limits, PageStore* disk = nullptr)
       : scheduler_config(limits),
         model_(scheduler_config.pool_pages(), scheduler_config.pools[kWindowPool].lookback),
-        scheduler(scheduler_config, model_.backed_by(disk)) {}
+        scheduler(scheduler_config, with_reads(model_.backed_by(disk))) {}
 
   Recorded submit(Tokens prompt, int reply_tokens, bool scored = false) {
     Sampling sampling = {.max_tokens = reply_tokens};
@@ -167,6 +181,7 @@ class FakeEngine {
   // The step stays valid until the next.
   Step step() { return step(scheduler_config.max_depth); }
   Step step(int depth) {
+    if (read_ && !reads_stall) std::exchange(read_, nullptr)();
     const Step made = scheduler.schedule(depth);
     int rows = 0;
     for (StepItem& item : made.items) {
@@ -208,8 +223,20 @@ class FakeEngine {
 
   const SchedulerConfig scheduler_config;
   int64_t rows_computed = 0;
+  int reads = 0;
+  bool reads_stall = false;  // Otherwise a read of the disk ends before the next step.
 
  private:
+  PrefixCache::Disk with_reads(PrefixCache::Disk disk) {
+    disk.read_bytes = 2 * disk.page_bytes[kHistoryPool];
+    disk.in_background = [this](std::function<void()> job) {
+      EXPECT_FALSE(read_) << "two reads share the staging memory";
+      read_ = std::move(job);
+      ++reads;
+    };
+    return disk;
+  }
+
   void score(StepItem& item) {
     const int end = std::min(item.first_position + item.rows, item.settings.prompt_length - 1);
     for (int i = std::max(item.first_position, item.first_scored); i < end; ++i) {
@@ -242,6 +269,7 @@ class FakeEngine {
 
   FakeModel model_;
   std::mt19937 random_{1};
+  std::function<void()> read_;
 
  public:
   Scheduler scheduler;

@@ -91,6 +91,7 @@ struct Way {
   int history_pages = 0;  // 0 for plenty
   int restore_points = 16;
   std::filesystem::path cache_dir{};
+  decltype(RunConfig::wrap_store) wrap_store{};
 };
 
 // The checksum of each operation's result for each row, by the tokens that lead to the row. The
@@ -130,6 +131,7 @@ class TestModel {
     run_config.threads = way.threads;
     run_config.isa = way.isa;
     run_config.cache_dir = way.cache_dir;
+    run_config.wrap_store = way.wrap_store;
     SchedulerConfig& scheduler_config = run_config.scheduler_config;
     scheduler_config.max_rows = way.rows;
     scheduler_config.max_sequences = way.sequences;

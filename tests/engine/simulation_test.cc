@@ -97,6 +97,8 @@ TEST(Simulation, ThousandsOfRequestsEndWithThePlainResult) {
     std::mt19937 depths(seed);
     Crowd crowd(seed, engine.scheduler_config.max_model_len, 70);
     crowd.run(kArrivals, std::bind_front(&FakeEngine::submit, &engine), [&] {
+      engine.reads_stall = depths() % 2 == 0;
+      disk.room = static_cast<int>(depths() % 3);
       engine.step(static_cast<int>(depths() % (depth + 1)));
       return !engine.scheduler.idle();
     });

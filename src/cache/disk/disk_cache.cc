@@ -48,6 +48,11 @@ bool DiskCache::load(const Digest& key, PagePart part, Sections sections) try {
   return false;
 }
 
+bool DiskCache::has_room(Sections sections) {
+  const std::lock_guard lock(mutex_);
+  return fits_queue(Entry::file_bytes(sections));
+}
+
 void DiskCache::save(const Digest& key, PagePart part, Sections sections) try {
   if (Entry::file_bytes(sections) > folder_.max_bytes()) return;
   const EntryLabel label = {identity_, key, part};
@@ -96,10 +101,7 @@ void DiskCache::enqueue(const fs::path& path, std::shared_ptr<const Entry> entry
   const uint64_t bytes = entry->file_bytes();
   std::unique_lock lock(mutex_);
   // A shorter entry of this name, which is rare, is written first.
-  changed_.wait(lock, [&] {
-    return !queued_.contains(path.native()) &&
-           (queued_.empty() || queued_bytes_ + bytes <= kQueueBytes);
-  });
+  changed_.wait(lock, [&] { return !queued_.contains(path.native()) && fits_queue(bytes); });
   queued_[path.native()] = {std::move(entry), tick()};
   order_.push_back(path.native());
   queued_bytes_ += bytes;
@@ -133,6 +135,10 @@ void DiskCache::write(const std::string& path, const Queued& queued) try {
     log_warning("the disk cache skips entries for as long as it cannot write them: {}",
                 error.what());
   }
+}
+
+bool DiskCache::fits_queue(uint64_t bytes) const {
+  return queued_.empty() || queued_bytes_ + bytes <= kQueueBytes;
 }
 
 int64_t DiskCache::tick() { return last_tick_ = std::max(last_tick_ + 1, wall_clock()); }

@@ -35,6 +35,7 @@ class DiskCache final : public PageStore {
   // True also of an entry whose sections are too short, so it is no reason to skip save().
   bool contains(const Digest& key, PagePart part) override;
   bool load(const Digest& key, PagePart part, Sections sections) override;
+  bool has_room(Sections sections) override;
   // Reads only a header if the entry is there already.
   void save(const Digest& key, PagePart part, Sections sections) override;
   void touch(std::span<const Digest> prefix) override;
@@ -50,7 +51,8 @@ class DiskCache final : public PageStore {
   void enqueue(const std::filesystem::path& path, std::shared_ptr<const Entry> entry);
   void write_queue();
   void write(const std::string& path, const Queued& queued);
-  // Needs the lock. Never gives the same time twice.
+  // These two need the lock. The second never gives the same time twice.
+  bool fits_queue(uint64_t bytes) const;
   int64_t tick();
 
   const Digest identity_;

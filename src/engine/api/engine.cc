@@ -103,6 +103,7 @@ class Engine::Implementation {
     try {
       while (take_arrivals()) core_->step();
       core_->end_all(Finish::kCancelled, "");
+      core_->run_until_idle();  // saves what the disk cache has had no room for
     } catch (const std::exception& error) {
       // The books may be wrong now, so no further token is trusted.
       std::unique_lock lock(mutex_);

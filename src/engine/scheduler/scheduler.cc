@@ -37,6 +37,7 @@ void Scheduler::add(std::shared_ptr<Sequence> sequence) {
 }
 
 Step Scheduler::schedule(int draft_depth) {
+  prefixes_.save_backlog();
   drop_cancelled();
   if (grow_running()) admit();
   share_rows();
@@ -64,8 +65,9 @@ bool Scheduler::cover_history(Sequence& sequence, int end) {
   return true;
 }
 
-// Finds history pages for the running sequences. If there are none, the youngest gives way and is
-// computed again later; the oldest always fits. Returns whether all could stay.
+// Finds history pages for the running sequences. If there are none, the one that is loading gives
+// way, and then the youngest, which is computed again later; the oldest always fits. Returns
+// whether all could stay.
 bool Scheduler::grow_running() {
   const size_t before = running_.size();
   for (size_t i = 0; i < running_.size();) {
@@ -73,6 +75,10 @@ bool Scheduler::grow_running() {
     if (!cover_history(sequence, sequence.length + sequence.drafts)) sequence.drafts = 0;
     if (cover_history(sequence, sequence.length)) {
       ++i;
+      continue;
+    }
+    if (loading_) {
+      release(*loading_);
       continue;
     }
     release(*running_.back());
@@ -84,24 +90,35 @@ bool Scheduler::grow_running() {
 }
 
 void Scheduler::admit() {
-  while (running() < config_.max_sequences) {
-    const auto next = next_to_admit();
-    // Nobody passes one that lacks memory, or it might wait for ever.
-    if (next == waiting_.end() || !start(**next)) return;
-    running_.push_back(std::move(*next));
-    waiting_.erase(next);
+  if (const Handle sequence = std::exchange(loading_, nullptr)) restore(sequence);
+  while (running() + (loading_ ? 1 : 0) < config_.max_sequences) {
+    const Handle next = next_to_admit();
+    if (!next) return;
+    const int limit = config_.prefix_caching ? reusable_tokens(*next) : 0;
+    prefixes_.match(next->hold, next->tables, limit, /*use_disk=*/!loading_);
+    // It takes the history pages of the whole prompt at once, so that a prefill never forces
+    // another out. Nobody passes one that lacks memory, or it might wait for ever.
+    if (!cover_history(*next, next->length)) {
+      release(*next);
+      return;
+    }
+    restore(next);
   }
 }
 
 // The first in line among those whose request has the fewest choices running.
-std::deque<Scheduler::Handle>::iterator Scheduler::next_to_admit() {
-  auto best = waiting_.end();
+Scheduler::Handle Scheduler::next_to_admit() {
+  const auto awaits_disk = [&](const Handle& sequence) {
+    return loading_ && (sequence == loading_ ||
+                        prefixes_.needs_disk(sequence->hold, reusable_tokens(*sequence)));
+  };
+  Handle best;
   ptrdiff_t fewest = config_.max_sequences + 1;
   for (auto candidate = waiting_.begin(); candidate != waiting_.end() && fewest > 0; ++candidate) {
     const ptrdiff_t siblings = std::ranges::count_if(
         running_, [&](const Handle& other) { return other->sampling == (*candidate)->sampling; });
-    if (siblings >= fewest || awaits_running(**candidate)) continue;
-    best = candidate;
+    if (siblings >= fewest || awaits_running(**candidate) || awaits_disk(*candidate)) continue;
+    best = *candidate;
     fewest = siblings;
   }
   return best;
@@ -117,25 +134,32 @@ bool Scheduler::awaits_running(const Sequence& sequence) const {
   });
 }
 
-// Takes the history pages of the whole prompt at once, so that a prefill never forces another out.
-bool Scheduler::start(Sequence& sequence) {
-  PrefixCache::Match match;
-  if (config_.prefix_caching) {
-    match = prefixes_.restore(sequence.hold, sequence.tables, reusable_tokens(sequence));
+void Scheduler::restore(const Handle& sequence) {
+  switch (prefixes_.restore(sequence->hold, sequence->tables)) {
+    case PrefixCache::Progress::kReading:
+      loading_ = sequence;
+      break;
+    case PrefixCache::Progress::kDamaged:
+      release(*sequence);
+      break;
+    case PrefixCache::Progress::kDone:
+      start(*sequence);
+      running_.push_back(sequence);
+      waiting_.erase(std::ranges::find(waiting_, sequence));
+      break;
   }
-  if (!cover_history(sequence, sequence.length)) {
-    release(sequence);
-    return false;
-  }
+}
+
+void Scheduler::start(Sequence& sequence) {
+  const PrefixCache::Match& match = sequence.hold.match;
   sequence.computed = match.restored;
-  if (std::exchange(sequence.started, true)) return true;
+  if (std::exchange(sequence.started, true)) return;
   sequence.usage.cached_tokens = match.restored;
   sequence.usage.matched_tokens = match.seen;
   sequence.usage.start_seconds = sequence.age.seconds();
   statistics_.prompt_tokens += sequence.length;
   statistics_.cached_tokens += match.restored;
   statistics_.cached_tokens_from_disk += match.from_disk;
-  return true;
 }
 
 // Every sequence gets a row, then drafts get theirs, and prefills share the rest equally.
@@ -263,6 +287,7 @@ void Scheduler::release(Sequence& sequence) {
   pools_.release_all(sequence.tables);
   prefixes_.release(sequence.hold);
   sequence.computed = sequence.drafts = 0;
+  if (loading_.get() == &sequence) loading_ = nullptr;
 }
 
 void Scheduler::end(const Handle& sequence, Finish finish, const std::string& detail) {
@@ -301,6 +326,7 @@ Statistics Scheduler::statistics() const {
 void Scheduler::audit() const {
   std::vector<const BlockTables*> holders;
   for (const Handle& sequence : running_) holders.push_back(&sequence->tables);
+  if (loading_) holders.push_back(&loading_->tables);
   prefixes_.add_holders(holders);
   pools_.audit(holders);
 }

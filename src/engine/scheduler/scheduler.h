@@ -14,10 +14,11 @@ class Scheduler {
   explicit Scheduler(const SchedulerConfig& config, PrefixCache::Disk disk = {});
 
   void add(std::shared_ptr<Sequence> sequence);
-  bool idle() const { return running_.empty() && waiting_.empty(); }
+  bool idle() const { return running_.empty() && waiting_.empty() && !prefixes_.has_backlog(); }
   int running() const { return static_cast<int>(running_.size()); }
 
-  // The next step, which may be empty. Follow it with complete() or end_running().
+  // The next step. Follow it with complete() or end_running(). If it is empty and the scheduler is
+  // not idle, all that is left waits for the disk.
   Step schedule(int draft_depth);
   void complete(const Step& step);
   void end_running(Finish finish, const std::string& detail);
@@ -36,9 +37,10 @@ class Scheduler {
   bool cover_history(Sequence& sequence, int end);
   bool grow_running();
   void admit();
-  std::deque<Handle>::iterator next_to_admit();
+  Handle next_to_admit();
   bool awaits_running(const Sequence& sequence) const;
-  bool start(Sequence& sequence);
+  void restore(const Handle& sequence);
+  void start(Sequence& sequence);
   void share_rows();
   void fill_item(Sequence& sequence, StepItem& item, int draft_depth);
   void take_tokens(Sequence& sequence, const StepItem& item);
@@ -50,6 +52,9 @@ class Scheduler {
   PrefixCache prefixes_;
   std::vector<Handle> running_;  // oldest first; items_[i] belongs to running_[i]
   std::deque<Handle> waiting_;
+  // The one in `waiting_` whose prefix is being read from the disk. It has its history pages
+  // already, and a place among the running is kept for it.
+  Handle loading_;
   std::vector<StepItem> items_;
   std::vector<Handle> to_deliver_;
   Statistics statistics_;
