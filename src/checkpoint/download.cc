@@ -51,18 +51,21 @@ void check_text(const fs::path& path, std::string_view text) {
 
 }  // namespace
 
-std::string how_to_complete(const fs::path& folder) {
+std::string cached_repository_name(const fs::path& repository) {
   constexpr std::string_view kPrefix = "models--";
-  const fs::path snapshots = (folder / "").parent_path().parent_path();
-  const std::string name = snapshots.parent_path().filename().string();
+  const std::string name = repository.filename().string();
   const size_t separator = name.find("--", kPrefix.size());
-  if (snapshots.filename() != "snapshots" || !name.starts_with(kPrefix) ||
-      separator == std::string::npos) {
-    return "Download the rest into that folder.";
-  }
-  return fmt::format("The download is unfinished: `hf download {}/{}` completes it.",
-                     name.substr(kPrefix.size(), separator - kPrefix.size()),
+  if (!name.starts_with(kPrefix) || separator == std::string::npos) return "";
+  return fmt::format("{}/{}", name.substr(kPrefix.size(), separator - kPrefix.size()),
                      name.substr(separator + 2));
+}
+
+std::string how_to_complete(const fs::path& folder) {
+  const fs::path snapshots = (folder / "").parent_path().parent_path();
+  const std::string name = cached_repository_name(snapshots.parent_path());
+  if (snapshots.filename() != "snapshots" || name.empty())
+    return "Download the rest into that folder.";
+  return fmt::format("The download is unfinished: `hf download {}` completes it.", name);
 }
 
 File open_download(const fs::path& path) {
@@ -81,7 +84,7 @@ std::string read_download(const fs::path& path) { return read_file(open_download
 void refuse_gguf(const fs::path& path) {
   fail(
       "{} holds GGUF weights, which are not supported yet. Use the official safetensors files: "
-      "`hf download deepseek-ai/DeepSeek-V4-Flash-0731`.",
+      "`hf download` deepseek-ai/DeepSeek-V4-Flash-0731 or deepseek-ai/DeepSeek-V4.1-Flash-1017.",
       path.string());
 }
 

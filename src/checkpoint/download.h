@@ -7,6 +7,9 @@
 
 namespace lockstep {
 
+// "owner/model" for a repository's folder in the Hugging Face cache, and empty for any other.
+std::string cached_repository_name(const std::filesystem::path& repository);
+
 // The fix for a file that `folder` lacks. In the Hugging Face cache, it is the command to run.
 std::string how_to_complete(const std::filesystem::path& folder);
 

@@ -1,9 +1,12 @@
 #include "checkpoint/identity.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 #include <mutex>
 #include <optional>
@@ -20,6 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kChunkBytes = kMiB;
+constexpr int kChunksPerDrop = 256;
 
 template <typename... Values>
 std::string joined(const Values&... values) {
@@ -69,32 +73,64 @@ void remember(const fs::path& folder, const FileStamp& stamp, const Digest& dige
   return;  // The next start reads the shard again.
 }
 
-Digest hash_file(const File& file, ThreadPool& pool, const std::function<void(uint64_t)>& on_read) {
-  const uint64_t size = file.size();
-  std::vector<XXH128_canonical_t> hashes(ceil_div(size, kChunkBytes));
-  std::vector<std::vector<std::byte>> buffers(pool.threads());
-  pool.run(static_cast<int>(hashes.size()), [&](int chunk, int thread) {
-    const uint64_t offset = chunk * kChunkBytes;
-    std::vector<std::byte>& buffer = buffers[thread];
-    buffer.resize(std::min(kChunkBytes, size - offset));
-    file.read(offset, buffer);
-    XXH128_canonicalFromHash(&hashes[chunk], XXH3_128bits(buffer.data(), buffer.size()));
-    on_read(buffer.size());
-  });
-  return sha256({std::as_bytes(std::span(hashes))});
-}
-
 struct Shard {
   const File* file;  // Not its path, which may name another file by now.
   FileStamp stamp;
   std::optional<Digest> digest;
+  bool holds_table;
 };
 
+XXH128_canonical_t hash_chunk(std::span<const std::byte> bytes) {
+  XXH128_canonical_t hash;
+  XXH128_canonicalFromHash(&hash, XXH3_128bits(bytes.data(), bytes.size()));
+  return hash;
+}
+
+// False too where the file system cannot tell.
+bool is_chunk_of_hole(const File& file, uint64_t offset) {
+  const off_t data = ::lseek(file.descriptor(), static_cast<off_t>(offset), SEEK_DATA);
+  return data < 0 ? errno == ENXIO : static_cast<uint64_t>(data) >= offset + kChunkBytes;
+}
+
+Digest hash_shard(const Shard& shard, ThreadPool& pool,
+                  const std::function<void(uint64_t)>& on_read) {
+  static const XXH128_canonical_t kZerosHash = hash_chunk(std::vector<std::byte>(kChunkBytes));
+  const File& file = *shard.file;
+  const uint64_t size = file.size();
+  // Past every offset if the call fails.
+  const auto first_hole = static_cast<uint64_t>(::lseek(file.descriptor(), 0, SEEK_HOLE));
+  std::vector<XXH128_canonical_t> hashes(ceil_div(size, kChunkBytes));
+  std::vector<std::vector<std::byte>> buffers(pool.threads());
+  pool.run(static_cast<int>(hashes.size()), [&](int chunk, int thread) {
+    const uint64_t offset = chunk * kChunkBytes;
+    const uint64_t bytes = std::min(kChunkBytes, size - offset);
+    if (bytes == kChunkBytes && offset >= first_hole && is_chunk_of_hole(file, offset)) {
+      hashes[chunk] = kZerosHash;
+    } else {
+      std::vector<std::byte>& buffer = buffers[thread];
+      buffer.resize(bytes);
+      file.read(offset, buffer);
+      hashes[chunk] = hash_chunk(buffer);
+      // Cached, the tables would push out the weights that are about to be loaded.
+      if (shard.holds_table && chunk % kChunksPerDrop == 0 && chunk > 0)
+        ::posix_fadvise(file.descriptor(), 0, static_cast<off_t>(offset), POSIX_FADV_DONTNEED);
+    }
+    on_read(bytes);
+  });
+  return sha256({std::as_bytes(std::span(hashes))});
+}
+
 std::vector<Shard> list_shards(const Checkpoint& checkpoint, const fs::path& memo_folder) {
+  std::vector<const File*> table_files;
+  for (const int layer : checkpoint.config().engram.layers) {
+    table_files.push_back(
+        checkpoint.table(fmt::format("layers.{}.engram.embed.weight", layer)).values.file);
+  }
   std::vector<Shard> shards;
   for (const File* file : checkpoint.files()) {
     const FileStamp stamp = file->stamp();
-    shards.push_back({file, stamp, recall(memo_folder, stamp)});
+    shards.push_back(
+        {file, stamp, recall(memo_folder, stamp), std::ranges::count(table_files, file) > 0});
   }
   return shards;
 }
@@ -153,7 +189,7 @@ Digest weights_identity(const Checkpoint& checkpoint, const fs::path& memo_folde
       continue;
     }
     const bool settled = has_settled(shard.stamp);
-    digests.push_back(hash_file(*shard.file, pool, on_read));
+    digests.push_back(hash_shard(shard, pool, on_read));
     if (shard.file->stamp() != shard.stamp) {
       fail("{} changed while it was being read. Start again once it is complete.",
            shard.file->path().string());

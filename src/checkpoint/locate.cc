@@ -129,7 +129,7 @@ fs::path find_in_cache(std::string_view name) {
       !is_hub_word(name.substr(slash + 1))) {
     fail(
         "there is no folder \"{}\". Name a checkpoint's folder, or a downloaded repository such as "
-        "deepseek-ai/DeepSeek-V4-Flash-0731.",
+        "deepseek-ai/DeepSeek-V4-Flash-0731 or deepseek-ai/DeepSeek-V4.1-Flash-1017.",
         name);
   }
   const fs::path cache = hub_cache();

@@ -243,16 +243,18 @@ void add_bench(Flags flags, BenchArguments& arguments) {
 
 void add_synth(Flags flags, SynthArguments& arguments) {
   flags
-      .text("PRESET", "tiny|slice|flash", arguments.preset, "A few MB, 5 GB, or Flash's true size")
+      .text("PRESET", "tiny|slice|flash|tiny-v41|slice-v41|flash-v41", arguments.preset,
+            "A few MB, a few layers of real width, or Flash's true size; of V4 or V4.1")
       ->required()
-      ->check(CLI::IsMember({"tiny", "slice", "flash"}).description(""));
+      ->check(CLI::IsMember({"tiny", "slice", "flash", "tiny-v41", "slice-v41", "flash-v41"})
+                  .description(""));
   flags.text("DIR", "", arguments.folder, "The folder to write")->required();
   flags.number("--seed", arguments.seed, uint64_t{0}, UINT64_MAX, "Decides every weight (0)");
   flags.number(
       "--written-experts", arguments.written_experts, 0, INT_MAX,
       fmt::format(
           "Routed experts to write in each layer; the others are holes in the files, which read as "
-          "zeros. To fit a small disk flash writes {}; the other presets write all",
+          "zeros. To fit a small disk flash and flash-v41 write {}; the others write all",
           kFlashWrittenExperts));
   flags.toggle("--fp8-experts", arguments.fp8_experts, "Experts in FP8, as in the Base models");
 }

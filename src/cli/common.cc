@@ -31,9 +31,9 @@ std::string ModelArguments::quiet_name() const {
 std::string ModelArguments::resolve() const {
   if (name.empty()) {
     log_info(
-        "This is the demo model, a toy. For the real one, run `hf download {0}` and give {0} as "
-        "MODEL.",
-        "deepseek-ai/DeepSeek-V4-Flash-0731");
+        "This is the demo model, a toy. For a real one, `hf download` "
+        "deepseek-ai/DeepSeek-V4-Flash-0731 or deepseek-ai/DeepSeek-V4.1-Flash-1017, and give its "
+        "name as MODEL.");
   }
   return quiet_name();
 }

@@ -9,11 +9,13 @@ namespace lockstep {
 
 int run_synth(const SynthArguments& arguments) {
   const Config config = synth_preset(arguments.preset);
-  const int usual = arguments.preset == "flash" ? kFlashWrittenExperts : config.experts;
+  const bool sparse = arguments.preset.starts_with("flash");
+  const int usual = sparse ? kFlashWrittenExperts : config.experts;
   const int written = std::min(arguments.written_experts.value_or(usual), config.experts);
   write_synthetic(config, arguments.folder,
                   {.seed = arguments.seed,
                    .written_experts = written,
+                   .written_tables = !sparse,
                    .fp8_experts = arguments.fp8_experts,
                    .threads = default_threads(),
                    .progress = progress_bar("Writing")});
@@ -25,6 +27,7 @@ int run_synth(const SynthArguments& arguments) {
         "reads.",
         config.experts - written, config.experts);
   }
+  if (sparse && !config.engram.layers.empty()) log_info("The Engram tables are holes.");
   return 0;
 }
 

@@ -78,6 +78,20 @@ TEST(Identity, OneBitOfAnyShardChangesIt) {
   EXPECT_EQ(identify(model.path()).identity, original);
 }
 
+TEST(Identity, HolesCountAsTheZerosThatTheyReadAs) {
+  Config config = synth_preset("tiny-v41");
+  config.engram.vocab_size = 12000;  // tables of several chunks
+  const TinyFolder model(config, {.written_experts = 0, .written_tables = false});
+  const std::string sparse = identify(model.path(), {}, 2).identity;
+  const fs::path shard = model.path() / "model-00015-of-00015.safetensors";
+  const uint64_t in_table = (5 << 20) / 2;
+  flip_bit(shard, in_table);
+  EXPECT_NE(identify(model.path()).identity, sparse);
+  flip_bit(shard, in_table);
+  write_file(shard, read_file(shard));
+  EXPECT_EQ(identify(model.path()).identity, sparse);
+}
+
 TEST(Identity, AConstantOfTheConfigChangesIt) {
   const TinyFolder model;
   const std::string original = identify(model.path()).identity;

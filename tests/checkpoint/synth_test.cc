@@ -6,6 +6,9 @@
 #include "checkpoint/fixtures.h"
 #include "diagnostics/synth/synth_folder.h"
 #include "diagnostics/synth/synth_tokenizer.h"
+#include "engram/hash.h"
+#include "engram/token_map.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace lockstep::testing {
 namespace {
@@ -36,9 +39,10 @@ double gain_of(const SafetensorsCheckpoint& checkpoint, const Tensor& weight) {
   } else {
     for (const uint8_t byte : bytes_of(scale)) scales.push_back(std::ldexp(1.0F, byte - 127));
   }
+  const auto [tile_rows, tile_cols] = matrix.scales.value().tile;
   double sum = 0;
   for (int i = 0; i < matrix.rows * matrix.cols; ++i) {
-    const int tile = i / matrix.cols / 128 * scale.shape[1] + i % matrix.cols / 128;
+    const int tile = i / matrix.cols / tile_rows * scale.shape[1] + i % matrix.cols / tile_cols;
     const double value = weight.type == DType::kI8
                              ? kFp4[(codes[i / 2] >> (i % 2 * 4)) & 7] * scales[i / 32]
                              : e4m3_size(codes[i]) * scales[tile];
@@ -77,6 +81,41 @@ TEST(Synth, WritesAnyValidConfig) {
   const TinyFolder folder(ragged);
   EXPECT_EQ(SafetensorsCheckpoint(folder.path()).tensor("layers.0.attn.wq_b.scale").shape,
             (std::vector<int64_t>{5, 1}));
+}
+
+TEST(Synth, WritesAnyValidV41ConfigAndDerivesItsEngram) {
+  Config ragged = synth_preset("tiny-v41");
+  ragged.vocab_size = 301;
+  ragged.hidden_size = 160;
+  ragged.dspark.noise_token = 9;
+  ragged.sharing = {.source_layers = {1, 2, 3}, .indexer_layers = {1, 2, 3}};
+  ragged.engram = {{0, 6}, {}, /*max_ngram_size=*/3, /*heads=*/1, 96, /*vocab_size=*/10, 0, 2};
+  ragged.drafter_blocks = 1;
+  const TinyFolder folder(ragged, {.fp8_experts = true});
+  const SafetensorsCheckpoint checkpoint(folder.path());
+  const Config& config = checkpoint.config();
+  EXPECT_EQ(config, with_synthetic_engram(ragged));
+  EXPECT_EQ(config.engram.table_rows, (std::vector{11 + 13, 17 + 19}));
+  const Tokenizer tokenizer(checkpoint.read_texts().tokenizer);
+  EXPECT_EQ(tokenizer.token_names().back(), "<｜System｜>");
+  EXPECT_LT(config.engram.compressed_vocab_size, 301 - 26);  // at least the capitals fold
+  EXPECT_NO_THROW(EngramHash(config.engram, engram_token_map(tokenizer.token_names()), {}));
+
+  ragged.engram.heads = 0;
+  EXPECT_CONTAINS(error_of([&] { with_synthetic_engram(ragged); }), "engram_n_heads is 0");
+}
+
+TEST(Synth, EngramRowsAndTheirProjectionHaveSizeOne) {
+  const TinyFolder tiny(synth_preset("tiny-v41"), {.written_experts = 0});
+  const SafetensorsCheckpoint checkpoint(tiny.path());
+  EXPECT_NEAR(gain_of(checkpoint, checkpoint.tensor("layers.1.engram.embed.weight")), 8, 0.4);
+  EXPECT_NEAR(gain_of(checkpoint, checkpoint.tensor("layers.1.engram.wkv.weight")), 1, 0.1);
+}
+
+TEST(Synth, TheV41SliceHasATableOf2Gb) {
+  const EngramConfig engram = synth_preset("slice-v41").engram;
+  ASSERT_EQ(engram.table_rows.size(), 1U);
+  EXPECT_NEAR(engram.table_rows[0] * (256.0 + 8), 2.05e9, 0.05e9);
 }
 
 TEST(Synth, BytesDependOnTheSeedAndNotOnThreads) {

@@ -32,5 +32,66 @@ TEST(V41Files, TheOracleOpensWithOfficialNames) {
   EXPECT_EQ(checkpoint->expert_count("mtp.0."), 4);
 }
 
+TEST(V41Files, ATruncatedTableIsNamed) {
+  const TinyFolder tiny(synth_preset("tiny-v41"), {.written_experts = 0});
+  const SafetensorsCheckpoint whole(tiny.path());
+  const Tensor& table = whole.tensor("layers.2.engram.embed.weight");
+  fs::resize_file(table.file->path(), table.offset + table.bytes / 2);
+  EXPECT_CONTAINS(tiny.error(), table.file->path().string() + " is truncated");
+  EXPECT_CONTAINS(tiny.error(), "Download it again");
+}
+
+TEST(V41Files, AShardOfAnotherModelIsNamed) {
+  Config config = synth_preset("tiny-v41");
+  const TinyFolder tiny(config, {.written_experts = 0});
+  const auto error_with = [&](const fs::path& other, const std::string& name) {
+    fs::rename(tiny.path() / name, tiny.path() / "kept");
+    fs::copy_file(other, tiny.path() / name);
+    std::string error = tiny.error();
+    fs::rename(tiny.path() / "kept", tiny.path() / name);
+    return error;
+  };
+  const std::string layer_0 = "model-00003-of-00015.safetensors";
+  EXPECT_CONTAINS(error_with(TinyFolder().shard_of_layer_0(), layer_0),
+                  layer_0 +
+                      " holds layers.0.ffn.gate.tid2eid, which the index does not put there. "
+                      "Download them all from one revision");
+
+  config.engram.vocab_size = 500;
+  const std::string table = "model-00015-of-00015.safetensors";
+  const std::string error =
+      error_with(TinyFolder(config, {.written_experts = 0}).path() / table, table);
+  EXPECT_CONTAINS(error, table + ": tensor layers.2.engram.embed.weight has shape");
+  EXPECT_CONTAINS(error, "the shards of one release");
+}
+
+TEST(V41Files, OtherTypesTilesAndPlacesAreRefused) {
+  const Config config = synth_preset("tiny-v41");
+  const int64_t rows = config.engram.table_rows[0];
+  const auto error_with = [&](const std::string& name, DType type,
+                              const std::vector<int64_t>& shape) {
+    const TinyFolder tiny(config, {.written_experts = 0});
+    tiny.set_tensor(name, type, shape);
+    return tiny.error();
+  };
+  EXPECT_CONTAINS(error_with("layers.1.engram.embed.weight", DType::kBf16, {rows, 64}),
+                  "must be F8_E4M3");
+  EXPECT_CONTAINS(error_with("layers.1.engram.embed.scale", DType::kF32, {rows, 2}),
+                  "must be F8_E8M0");
+  EXPECT_CONTAINS(error_with("layers.1.engram.embed.scale", DType::kE8m0, {rows, 1}),
+                  "per 32 columns");
+  EXPECT_CONTAINS(error_with("layers.0.attn.wq_a.scale", DType::kE8m0, {1, 1}), "32 x 32 tile");
+  EXPECT_CONTAINS(error_with("layers.3.attn.compressor.wgate.weight", DType::kBf16, {256, 128}),
+                  "wgate.weight has no place");
+}
+
+TEST(V41Files, TheDrafterHasTheConfigsStagesOrNone) {
+  const TinyFolder tiny(synth_preset("tiny-v41"), {.written_experts = 0});
+  tiny.remove_tensors("mtp.2.");
+  EXPECT_CONTAINS(tiny.error(), "no shard holds tensor mtp.2.");
+  tiny.remove_tensors("mtp.");
+  EXPECT_EQ(SafetensorsCheckpoint(tiny.path()).config().drafter, DrafterKind::kNone);
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -2,6 +2,7 @@
 
 #include "checkpoint/config.h"
 
+#include <algorithm>
 #include <climits>
 #include <cmath>
 
@@ -14,6 +15,28 @@ namespace lockstep::fuzz {
 namespace {
 
 bool is_below(int value, int limit) { return value >= 0 && value < limit; }
+
+void check_v41(const Config& config) {
+  const SharingConfig& sharing = config.sharing;
+  int source = -1;
+  for (int layer = 0; layer < config.layers; ++layer) {
+    const int ratio = config.compress_ratios[layer];
+    const bool indexes = std::ranges::count(sharing.indexer_layers, layer) == 1;
+    if (std::ranges::count(sharing.source_layers, layer) == 1) source = layer;
+    REQUIRE(is_below(ratio, 3) && (indexes || source != layer));
+    REQUIRE(ratio == 0 ? !indexes : source >= 0 && config.compress_ratios[source] == ratio);
+  }
+  if (sharing.candidate_layer >= 0) {
+    REQUIRE(std::ranges::count(sharing.indexer_layers, sharing.candidate_layer) == 1);
+    REQUIRE(sharing.candidate_layer >= source && 16 % sharing.candidate_block_size == 0);
+    REQUIRE((sharing.candidate_blocks - 1) * sharing.candidate_block_size + 1 >= config.index_topk);
+  }
+  const EngramConfig& engram = config.engram;
+  REQUIRE(engram.layers.size() == engram.table_rows.size() && engram.head_dim % 32 == 0);
+  for (const int layer : engram.layers) REQUIRE(is_below(layer, config.layers));
+  REQUIRE(engram.layers.empty() || is_below(engram.max_ngram_size - 2, 8));
+  REQUIRE(is_below(engram.pad_token, config.vocab_size));
+}
 
 // What the model's code takes for granted.
 void check_config(const Config& config) {
@@ -28,7 +51,12 @@ void check_config(const Config& config) {
   REQUIRE(is_below(config.experts_per_token - 1, config.experts));
   REQUIRE(is_below(config.hash_layers, config.layers + 1));
   REQUIRE(std::ssize(config.compress_ratios) == config.layers);
-  for (const int ratio : config.compress_ratios) REQUIRE(ratio == 0 || ratio == 4 || ratio == 128);
+  if (config.architecture == Architecture::kV41) {
+    check_v41(config);
+  } else {
+    for (const int ratio : config.compress_ratios)
+      REQUIRE(ratio == 0 || ratio == 4 || ratio == 128);
+  }
   for (const double factor : std::initializer_list<double>{
            config.norm_eps, config.hc_eps, config.routed_scale, config.swiglu_limit,
            config.rope_theta, config.compress_rope_theta, config.yarn.factor}) {
@@ -36,6 +64,8 @@ void check_config(const Config& config) {
   }
   REQUIRE((config.drafter == DrafterKind::kNone) == (config.drafter_blocks == 0));
   REQUIRE(config.drafter_blocks <= kMaxDrafterBlocks);
+  REQUIRE(config.dspark.experts <= config.experts);
+  REQUIRE(config.dspark.experts_per_token <= config.experts_per_token);
   REQUIRE(is_below(config.dspark.noise_token, config.vocab_size));
   for (const int layer : config.dspark.target_layers) REQUIRE(is_below(layer, config.layers));
 }
@@ -43,6 +73,7 @@ void check_config(const Config& config) {
 // Every side of a tensor fits an int.
 void check_layout(Config config) {
   config.experts = std::min(config.experts, 2);
+  config.dspark.experts = std::min(config.dspark.experts, 2);
   for (const int shard : {0, config.layers, config.layers + 1, shard_count(config) - 1}) {
     for (const TensorSpec& tensor : shard_layout(config, shard)) {
       for (const int64_t side : tensor.shape) REQUIRE(side > 0 && side <= INT_MAX);
@@ -79,9 +110,10 @@ constexpr const char* kResavedConfig = R"({"model_type":"deepseek_v4","vocab_siz
 Target config_target() {
   return {run_config,
           {read_file(LOCKSTEP_DEMO_MODEL "/config.json"), kResavedConfig,
-           synthetic_config_json(synth_preset("flash"), {})},
-          {"deepseek_v41", "n_group", "topk_group", "first_k_dense_replace", "mlp_bias",
-           "compress_rate_csa", "\xEF\xBB\xBF", "\xFF\xFE"}};
+           synthetic_config_json(synth_preset("flash"), {}),
+           synthetic_config_json(synth_preset("tiny-v41"), {})},
+          {"deepseek_v41", "text_config", "n_group", "topk_group", "first_k_dense_replace",
+           "mlp_bias", "compress_rate_csa", "\xEF\xBB\xBF", "\xFF\xFE"}};
 }
 
 }  // namespace lockstep::fuzz

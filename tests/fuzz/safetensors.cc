@@ -80,6 +80,15 @@ Target safetensors_target() {
                     "s":{"dtype":"F8_E8M0","shape":[1],"data_offsets":[2,3]},
                     "t":{"dtype":"F6_E2M3","shape":[4],"data_offsets":[3,6]}})",
                 6),
+      with_data(R"({"layers.1.engram.embed.weight":
+                      {"dtype":"F8_E4M3","shape":[2,32],"data_offsets":[0,64]},
+                    "layers.1.engram.embed.scale":
+                      {"dtype":"F8_E8M0","shape":[2,1],"data_offsets":[64,66]}})",
+                66),
+      // A real table, cut short.
+      with_data(
+          R"({"t":{"dtype":"F8_E4M3","shape":[384006168,256],"data_offsets":[0,98305579008]}})",
+          16),
       "version https://git-lfs.github.com/spec/v1\n", "<html>"};
   seeds.push_back(safetensors_file(seeds.front()));
   return {run_safetensors,

@@ -5,8 +5,10 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/sizes.h"
 #include "checkpoint/download.h"
+#include "checkpoint/origins.h"
 #include "checkpoint/safetensors/layout.h"
 #include "checkpoint/safetensors/shards.h"
 
@@ -14,7 +16,8 @@ namespace lockstep {
 namespace {
 
 constexpr std::string_view kTokenizerFile = "tokenizer.json";
-constexpr std::string_view kMatchingConfig = "Use the config.json that came with these weights.";
+constexpr std::string_view kMatchingConfig =
+    "Use the config.json that came with these weights, and the shards of one release only.";
 
 std::string located(const Tensor& tensor) {
   return fmt::format("{}: tensor {}", tensor.file->path().string(), tensor.name);
@@ -140,6 +143,14 @@ void check_against_layout(const SafetensorsCheckpoint& checkpoint) {
   }
 }
 
+// A V4 folder that an earlier version ran must still run.
+void check_origins(const Checkpoint& checkpoint) {
+  const std::optional<std::string> fault = find_mixed_origins(checkpoint.files());
+  if (!fault) return;
+  if (checkpoint.config().architecture != Architecture::kV4) fail("{}", *fault);
+  log_warning("{}", *fault);
+}
+
 WeightFormat stored_format(const Tensor& tensor) {
   switch (tensor.type) {
     case DType::kE4m3:
@@ -172,6 +183,7 @@ SafetensorsCheckpoint::SafetensorsCheckpoint(const std::filesystem::path& folder
   std::erase_if(tensors_, [](const auto& entry) { return is_for_images(entry.first); });
   settle_drafter(tensors_, config_);
   check_against_layout(*this);
+  check_origins(*this);
 }
 
 const Tensor& SafetensorsCheckpoint::tensor(std::string_view name) const {

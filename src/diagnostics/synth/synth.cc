@@ -65,12 +65,23 @@ void sort_officially(std::vector<Tensor>& tensors) {
   });
 }
 
+bool is_hole(const TensorSpec& spec, const SynthOptions& options) {
+  if (spec.kind == TensorKind::kTable) return !options.written_tables;
+  return options.written_experts >= 0 && spec.expert >= options.written_experts;
+}
+
 Plan make_plan(const Config& config, const SynthOptions& options) {
   Plan plan;
+  // A stub in the image encoder's place gives the other shards their official names.
+  if (config.architecture == Architecture::kV41)
+    plan.shards.push_back({describe("vision.norm.weight", DType::kBf16, {32})});
   for (int shard = 0; shard < shard_count(config); ++shard) {
     std::vector<Tensor>& tensors = plan.shards.emplace_back();
-    for (TensorSpec& spec : shard_layout(config, shard)) {
-      const bool hole = options.written_experts >= 0 && spec.expert >= options.written_experts;
+    std::vector<TensorSpec> specs = shard_layout(config, shard);
+    // An official Engram shard is in the layout's order.
+    const bool in_order = specs.front().kind == TensorKind::kTable;
+    for (TensorSpec& spec : specs) {
+      const bool hole = is_hole(spec, options);
       for (Tensor& tensor : stored_tensors(spec, config.architecture, options.fp8_experts)) {
         plan.written_bytes += hole ? 0 : tensor.bytes;
         plan.overhead_bytes += kOverheadPerTensor;
@@ -78,7 +89,7 @@ Plan make_plan(const Config& config, const SynthOptions& options) {
       }
       if (!hole) plan.written.push_back(std::move(spec));
     }
-    sort_officially(tensors);
+    if (!in_order) sort_officially(tensors);
   }
   return plan;
 }
@@ -141,8 +152,8 @@ void write_weights(const Plan& plan, const TensorMap& tensors, int experts,
 
 void write_synthetic(const Config& config, const fs::path& folder, const SynthOptions& options) {
   // Following the text that will be loaded checks the config, and keeps the two in agreement.
-  const std::string config_json = synthetic_config_json(config, options);
-  const Config checked = parse_config(config_json, "the config for synth");
+  const std::string config_json = synthetic_config_json(with_synthetic_engram(config), options);
+  const Config checked = parse_config(config_json, kSynthConfigName);
   const std::string tokenizer_json = synthetic_tokenizer_json(checked);
   const Plan plan = make_plan(checked, options);
 

@@ -33,7 +33,8 @@ constexpr auto kMarkers = std::to_array<std::string_view>({
     "<｜title｜>",
     "<｜read_url｜>",
 });
-constexpr int kFixedTokens = 3 + 256 + kMarkers.size();
+constexpr auto kV41Markers =
+    std::to_array<std::string_view>({"<｜deepseek_image｜>", "<｜System｜>"});
 
 constexpr auto kSplits = std::to_array<std::string_view>({
     R"(\\p{N}{1,3})",
@@ -68,13 +69,20 @@ std::vector<std::string> make_words(size_t count) {
   return words;
 }
 
+std::vector<std::string_view> markers_of(const Config& config) {
+  std::vector<std::string_view> markers(kMarkers.begin(), kMarkers.end());
+  if (config.architecture == Architecture::kV41)
+    markers.insert(markers.end(), kV41Markers.begin(), kV41Markers.end());
+  return markers;
+}
+
 // By id. BOS and EOS are where the config says, and the markers come last, as they do officially.
 std::vector<std::string> make_vocabulary(const Config& config,
                                          const std::vector<std::string>& words) {
   std::vector<std::string> others = {std::string(kPad)};
   add_byte_tokens(others);
   others.insert(others.end(), words.begin(), words.end());
-  others.insert(others.end(), kMarkers.begin(), kMarkers.end());
+  for (const std::string_view marker : markers_of(config)) others.emplace_back(marker);
 
   std::vector<std::string> tokens(config.vocab_size);
   tokens[config.bos_token] = kBos;
@@ -134,14 +142,15 @@ std::string model_json(const std::vector<std::string>& tokens,
 }  // namespace
 
 std::string synthetic_tokenizer_json(const Config& config) {
-  if (config.vocab_size < kFixedTokens) {
+  const int fixed_tokens = 3 + 256 + static_cast<int>(markers_of(config).size());
+  if (config.vocab_size < fixed_tokens) {
     fail("a vocab_size of {} cannot hold the bytes and the control tokens. Use {} or more.",
-         config.vocab_size, kFixedTokens);
+         config.vocab_size, fixed_tokens);
   }
   if (config.bos_token == config.eos_token) {
     fail("bos_token_id and eos_token_id are both {}. Give them different ids.", config.bos_token);
   }
-  const std::vector<std::string> words = make_words(config.vocab_size - kFixedTokens);
+  const std::vector<std::string> words = make_words(config.vocab_size - fixed_tokens);
   const std::vector<std::string> tokens = make_vocabulary(config, words);
   return fmt::format(R"({{
 "version": "1.0", "truncation": null, "padding": null,

@@ -47,9 +47,11 @@ constexpr auto kRules = std::to_array<Rule>({
     {".w2.weight", {0, 0.08}},
     {"_scale", {0.7, 0.1}},
     {"_base", {0, 0.5}},
+    {"markov_head.head.weight", {0, 1}},
     {"head.weight", {0, 2}},
     // A table of rows, which no sum over its columns scales up.
     {"markov_w1.weight", {0, 8}},
+    {"markov_head.embed.weight", {0, 8}},
 });
 
 Distribution distribution_of(const TensorSpec& spec) {
