@@ -305,10 +305,11 @@ int run_command_line(int argc, const char* const* argv) {
   add_serve(
       command("serve", "Serve OpenAI's and Anthropic's APIs, and a chat page", run_serve, serve),
       serve);
-  ModelArguments inspect;
+  InspectArguments inspect;
   Flags inspect_flags =
       command("inspect", "Check the files, and print shapes, memory plan and expected speed",
               run_inspect, inspect);
+  inspect_flags.toggle("--json", inspect.json, "Print JSON");
   add_model_flags(inspect_flags, inspect);
   VerifyArguments verify;
   add_verify(

@@ -69,7 +69,11 @@ struct ServeArguments {
 };
 int run_serve(const ServeArguments& arguments);
 
-int run_inspect(const ModelArguments& arguments);
+// Without a member named `model`, since --tp must start no ranks.
+struct InspectArguments : ModelArguments {
+  bool json = false;
+};
+int run_inspect(const InspectArguments& arguments);
 
 struct VerifyArguments {
   ModelArguments model;

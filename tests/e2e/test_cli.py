@@ -206,6 +206,15 @@ def test_inspect_prints_shapes_the_plan_and_a_speed(tiny):
         assert part in report
 
 
+def test_inspect_prints_json(tiny):
+    report = json.loads(run("inspect", tiny, *ONE_THREAD, "--memory", "512MiB", "--json").stdout)
+    config = json.loads((tiny / "config.json").read_text())
+    assert config["compress_ratios"].pop() == 0  # the drafter's
+    assert report["shapes"].items() <= config.items() and "hidden_size" in report["shapes"]
+    assert 0 < report["resident_bytes"] <= 512 << 20
+    assert report["max_model_len"] > 0 and report["decode_tokens_per_second"] > 0
+
+
 def test_synth_depends_on_its_seed_alone(tiny, tmp_path):
     for seed in (0, 1):
         run("synth", "tiny", tmp_path, "--seed", seed)
