@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "checkpoint/safetensors/safetensors.h"
 #include "engine/harness.h"
 
 namespace lockstep::testing {
