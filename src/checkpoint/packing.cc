@@ -152,10 +152,10 @@ void Packer::add_job(const Job& job, int first_row, int rows, int rows_per_piece
   jobs_.push_back(job);
 }
 
-void Packer::run(const CpuContext& machine, const Progress& progress) {
+void Packer::run(const CpuContext& cpu, const Progress& progress) {
   const std::vector<Job> jobs = std::exchange(jobs_, {});
   const std::vector<Piece> pieces = std::exchange(pieces_, {});
-  staging_.resize(machine.pool.threads());
+  staging_.resize(cpu.pool.threads());
   const auto bytes_of = [&](const Piece& piece) {
     return piece.rows * jobs[piece.job].stored.values.row_bytes;
   };
@@ -166,11 +166,11 @@ void Packer::run(const CpuContext& machine, const Progress& progress) {
 
   // Neighbouring pieces share huge pages, which two threads would each fault in and clear.
   const int count = static_cast<int>(pieces.size());
-  const int run_length = std::clamp(count / (8 * machine.pool.threads()), 1, 64);
-  machine.pool.run(ceil_div(count, run_length), [&](int task, int thread) {
+  const int run_length = std::clamp(count / (8 * cpu.pool.threads()), 1, 64);
+  cpu.pool.run(ceil_div(count, run_length), [&](int task, int thread) {
     const int end = std::min(count, (task + 1) * run_length);
     for (int i = task * run_length; i < end; ++i) {
-      do_piece(jobs[pieces[i].job], pieces[i], machine.kernels, staging_[thread]);
+      do_piece(jobs[pieces[i].job], pieces[i], cpu.kernels, staging_[thread]);
       if (!progress) continue;
       const std::lock_guard lock(progress_mutex);
       progress(done += bytes_of(pieces[i]), total);

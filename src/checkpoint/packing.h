@@ -50,7 +50,7 @@ class Packer {
   void add_floats(const StoredFloats& stored, float* target);
 
   // Does and forgets what was added.
-  void run(const CpuContext& machine, const Progress& progress = {});
+  void run(const CpuContext& cpu, const Progress& progress = {});
 
  private:
   struct Job {

@@ -312,9 +312,8 @@ int run_command_line(int argc, const char* const* argv) {
   inspect_flags.toggle("--json", inspect.json, "Print JSON");
   add_model_flags(inspect_flags, inspect);
   VerifyArguments verify;
-  add_verify(
-      command("verify", "Check that no arrangement of the work changes a bit", run_verify, verify),
-      verify);
+  add_verify(command("verify", "Check that no run configuration changes a bit", run_verify, verify),
+             verify);
   PerplexityArguments perplexity;
   add_perplexity(command("perplexity", "Score a text, and compare two precisions on it",
                          run_perplexity, perplexity),

@@ -2,7 +2,7 @@
 
 // A row of a block is 64 words of two BF16 values.
 //
-// Product, with floats only: as in f32.h, over the decoded weights.
+// Matmul, with floats only: as in f32.h, over the decoded weights.
 
 #include "formats/scalars.h"
 
@@ -14,7 +14,7 @@ struct WeightBlock<WeightFormat::kBf16> {
   static constexpr int kCols = kBlockCols;
   static constexpr int kLines = 64;
   static constexpr int kBits = 16;
-  static constexpr bool kIntegerProduct = false;
+  static constexpr bool kIntegerMatmul = false;
 
   LOCKSTEP_HOST_DEVICE static void pack_row(const StoredPanel& source, int row, int first_col,
                                             uint32_t* words) {

@@ -2,7 +2,7 @@
 
 // A row of a block is 128 floats.
 //
-// Product, with floats only:
+// Matmul, with floats only:
 //   total = total + s, where s starts at 0 in each block, and s = fma(weight, x, s) by column
 
 #include "formats/scalars.h"
@@ -15,7 +15,7 @@ struct WeightBlock<WeightFormat::kF32> {
   static constexpr int kCols = kBlockCols;
   static constexpr int kLines = 128;
   static constexpr int kBits = 32;
-  static constexpr bool kIntegerProduct = false;
+  static constexpr bool kIntegerMatmul = false;
 
   LOCKSTEP_HOST_DEVICE static void pack_row(const StoredPanel& source, int row, int first_col,
                                             uint32_t* words) {

@@ -59,7 +59,7 @@ LOCKSTEP_HOST_DEVICE constexpr const char* format_name(WeightFormat format) {
 }
 
 LOCKSTEP_HOST_DEVICE constexpr bool has_integer_product(WeightFormat format) {
-  return visit_format(format, [](auto block) { return decltype(block)::kIntegerProduct; });
+  return visit_format(format, [](auto block) { return decltype(block)::kIntegerMatmul; });
 }
 
 LOCKSTEP_HOST_DEVICE constexpr int block_cols(WeightFormat format) {

@@ -3,9 +3,9 @@
 // E2M1 values with an E8M0 scale for each 32: the official experts, and the indexer's keys. A row
 // of a block is 16 words whose byte j holds columns j (low) and j + 4, then a word of four scales.
 //
-// Product with int8 activations, where dot is the exact sum of a group over twice the weights:
+// Matmul with int8 activations, where dot is the exact sum of a group over twice the weights:
 //   total = fma(s, token scale / 2, total), where s = fma(dot, group scale, s) by group
-// Product with floats: as in f32.h, over the decoded weights.
+// Matmul with floats: as in f32.h, over the decoded weights.
 
 #include "formats/scalars.h"
 
@@ -21,7 +21,7 @@ struct WeightBlock<WeightFormat::kFp4> {
   static constexpr int kCols = kBlockCols;
   static constexpr int kLines = 17;
   static constexpr int kBits = 4;
-  static constexpr bool kIntegerProduct = true;
+  static constexpr bool kIntegerMatmul = true;
 
   LOCKSTEP_HOST_DEVICE static void pack_row(const StoredPanel& source, int row, int first_col,
                                             uint32_t* words) {

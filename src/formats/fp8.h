@@ -3,7 +3,7 @@
 // The official dense weights. A row of a block is 32 words of four E4M3 values, then a float scale
 // for each 32 columns, whatever tile the checkpoint had.
 //
-// Product, with floats only: as in f32.h, over the decoded weights.
+// Matmul, with floats only: as in f32.h, over the decoded weights.
 
 #include "formats/scalars.h"
 
@@ -15,7 +15,7 @@ struct WeightBlock<WeightFormat::kFp8> {
   static constexpr int kCols = kBlockCols;
   static constexpr int kLines = 36;
   static constexpr int kBits = 8;
-  static constexpr bool kIntegerProduct = false;
+  static constexpr bool kIntegerMatmul = false;
 
   LOCKSTEP_HOST_DEVICE static void pack_row(const StoredPanel& source, int row, int first_col,
                                             uint32_t* words) {

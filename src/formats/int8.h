@@ -3,7 +3,7 @@
 // Weights that were recoded when they were loaded. A row of a block is 32 words of four values +
 // 128, then a float scale.
 //
-// Product, with int8 activations only:
+// Matmul, with int8 activations only:
 //   total = fma(dot * weight scale, token scale, total), where dot is exact
 
 #include "formats/scalars.h"
@@ -28,7 +28,7 @@ struct WeightBlock<WeightFormat::kInt8> {
   static constexpr int kCols = kBlockCols;
   static constexpr int kLines = 33;
   static constexpr int kBits = 8;
-  static constexpr bool kIntegerProduct = true;
+  static constexpr bool kIntegerMatmul = true;
 
   // No checkpoint stores this format, so it is made from kCols floats.
   LOCKSTEP_HOST_DEVICE static void pack_row(const float* values, uint32_t* words) {

@@ -32,7 +32,7 @@ enum class WeightFormat { kInt8, kFp4, kFp8, kBf16, kF32 };
 // Each format's header defines:
 //   kName, kCols, kLines  its name and the size of a block
 //   kBits                 of one value
-//   kIntegerProduct       whether it multiplies int8 activations; if not, int8 precision recodes it
+//   kIntegerMatmul       whether it multiplies int8 activations; if not, int8 precision recodes it
 //   pack_row()            one row's kLines words of a block
 //   decode()              the value in a row and column of a block
 // and gives the order of a product's operations, in which `total` is the running sum of one row and

@@ -16,7 +16,7 @@ struct MatmulShape {
   bool gathered = false;
 };
 
-// One product with its operands, and the bits that split-K defines for it.
+// One matmul with its operands, and the bits that split-K defines for it.
 class MatmulCase {
  public:
   MatmulCase(const MatmulShape& shape, Scratch& scratch, Draws& draws)
@@ -121,7 +121,7 @@ class MatmulCase {
   FloatRow output_;
 };
 
-// Runs each product alone on each count of tokens that it has, then all in one pass.
+// Runs each matmul alone on each count of tokens that it has, then all in one pass.
 void expect_same_products(Precision precision, const std::vector<MatmulShape>& shapes,
                           const std::vector<int>& token_counts) {
   Draws draws(1);
@@ -133,24 +133,24 @@ void expect_same_products(Precision precision, const std::vector<MatmulShape>& s
   }
   for (const int threads : {1, 2, 3, 4, 5, 16}) {
     ThreadPool pool(threads);
-    const CpuContext machine = {kernels_for(Isa::kAuto), pool};
+    const CpuContext cpu = {kernels_for(Isa::kAuto), pool};
     Scratch scratch(arena, {.threads = threads}, precision);
-    MatmulQueue products(scratch, static_cast<int>(cases.size()), 32, 0);
+    MatmulQueue queue(scratch, static_cast<int>(cases.size()), 32, 0);
     for (size_t i = 0; i < cases.size(); ++i) {
       for (const int tokens : token_counts) {
         if (tokens > shapes[i].tokens) continue;
-        products.run(machine, cases[i].start(tokens));
+        queue.run(cpu, cases[i].start(tokens));
         ASSERT_TRUE(cases[i].has_its_bits())
-            << "product " << i << ", " << tokens << " tokens, " << threads << " threads";
+            << "matmul " << i << ", " << tokens << " tokens, " << threads << " threads";
       }
     }
-    for (MatmulCase& each : cases) products.add(each.start());
-    products.run(machine);
+    for (MatmulCase& each : cases) queue.add(each.start());
+    queue.run(cpu);
     for (const MatmulCase& each : cases) ASSERT_TRUE(each.has_its_bits()) << threads << " threads";
   }
 }
 
-TEST(MatmulQueue, ThreadsDoNotChangeIntegerProducts) {
+TEST(MatmulQueue, ThreadsDoNotChangeIntegerMatmuls) {
   using enum WeightFormat;
   expect_same_products(Precision::kInt8,
                        {{kInt8, 330, 416, 416, 50},
@@ -161,7 +161,7 @@ TEST(MatmulQueue, ThreadsDoNotChangeIntegerProducts) {
                        {0, 1, 2, 7, 13, 25, 49});
 }
 
-TEST(MatmulQueue, ThreadsDoNotChangeFloatProducts) {
+TEST(MatmulQueue, ThreadsDoNotChangeFloatMatmuls) {
   using enum WeightFormat;
   expect_same_products(Precision::kF32,
                        {{kFp8, 150, 3 * 64, 64, 50},
@@ -171,13 +171,13 @@ TEST(MatmulQueue, ThreadsDoNotChangeFloatProducts) {
                        {0, 1, 2, 7, 13, 25, 49});
 }
 
-TEST(MatmulQueue, AShortWideProductIsSharedBySplitK) {
+TEST(MatmulQueue, AShortWideMatmulIsSharedBySplitK) {
   using enum WeightFormat;
   expect_same_products(Precision::kInt8,
                        {{kF32, 24, 16384, 512, 14}, {kBf16, 100, 4096, 512, 14, true}}, {1, 3, 12});
 }
 
-// Two products feed one epilogue, and a third, which threads share by K slices, feeds another.
+// Two matmuls feed one epilogue, and a third, which threads share by K slices, feeds another.
 TEST(MatmulQueue, AnEpilogueGetsEachOutputOnceAndOnlyWhenItIsFinal) {
   using enum WeightFormat;
   constexpr int kTokens = 40;
@@ -191,7 +191,7 @@ TEST(MatmulQueue, AnEpilogueGetsEachOutputOnceAndOnlyWhenItIsFinal) {
   for (const int threads : {1, 2, 16}) {
     ThreadPool pool(threads);
     Scratch scratch(arena, {.threads = threads}, Precision::kInt8);
-    MatmulQueue products(scratch, 3, 32, 8);
+    MatmulQueue queue(scratch, 3, 32, 8);
     for (const int tokens : {1, 16, 17, kTokens}) {
       std::vector<int> visits(tokens * (kOutputs + 32));
       const auto visit = [&](Tile tile, int offset) {
@@ -200,21 +200,21 @@ TEST(MatmulQueue, AnEpilogueGetsEachOutputOnceAndOnlyWhenItIsFinal) {
             ++visits[row * (kOutputs + 32) + offset + col];
         }
       };
-      products.add(gate.start(tokens));
-      products.add(up.start(tokens));
-      products.then({{0, tokens}, {0, kOutputs}}, kBlockCols, TileWork([&](Tile tile) {
-                      if (gate.has_its_bits(tile) && up.has_its_bits(tile)) visit(tile, 0);
-                    }));
-      products.add(wide.start(tokens));
-      products.then({{0, tokens}, {0, 32}}, 32, TileWork([&](Tile tile) {
-                      if (wide.has_its_bits(tile)) visit(tile, kOutputs);
-                    }));
+      queue.add(gate.start(tokens));
+      queue.add(up.start(tokens));
+      queue.then({{0, tokens}, {0, kOutputs}}, kBlockCols, TileWork([&](Tile tile) {
+                   if (gate.has_its_bits(tile) && up.has_its_bits(tile)) visit(tile, 0);
+                 }));
+      queue.add(wide.start(tokens));
+      queue.then({{0, tokens}, {0, 32}}, 32, TileWork([&](Tile tile) {
+                   if (wide.has_its_bits(tile)) visit(tile, kOutputs);
+                 }));
 
-      const CpuContext machine = {kernels_for(Isa::kAuto), pool};
-      products.run_matmuls(machine, true);
+      const CpuContext cpu = {kernels_for(Isa::kAuto), pool};
+      queue.run_matmuls(cpu, true);
       EXPECT_EQ(visits,
                 std::vector<int>(visits.size(), tokens <= EpilogueQueue::kTileRows ? 1 : 0));
-      products.run_epilogues(machine);
+      queue.run_epilogues(cpu);
       EXPECT_EQ(visits, std::vector<int>(visits.size(), 1)) << threads << " threads";
     }
   }

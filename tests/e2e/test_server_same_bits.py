@@ -1,4 +1,4 @@
-"""The same bits over HTTP: no arrangement changes a token or a bit of a log-probability."""
+"""The same bits over HTTP: no run configuration changes a token or a bit of a log-probability."""
 
 from concurrent.futures import ThreadPoolExecutor
 

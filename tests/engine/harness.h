@@ -215,8 +215,8 @@ inline Sampling greedy_sampling(int tokens) {
   return {.temperature = 0, .max_tokens = tokens, .ignore_eos = true, .logprobs = 2};
 }
 
-// A random drafter knows nothing, but at this heat the noise that it shares with the model makes
-// most of its drafts right.
+// A random drafter knows nothing, but at this temperature the noise that it shares with the model
+// makes most of its drafts right.
 inline Sampling hot_sampling(int tokens, uint64_t seed) {
   return {.temperature = 6, .seed = seed, .max_tokens = tokens, .ignore_eos = true, .logprobs = 2};
 }

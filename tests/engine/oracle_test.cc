@@ -109,19 +109,19 @@ Figures trunk_figures(const std::string& name, Precision precision) {
 }
 
 // 750 tokens reach far beyond the window, where a wrong rotary base or a missing YaRN shows.
-TEST(Oracle, SlowFlashMeetsLevel1) {
+TEST(Oracle, SlowFlashMatchesInF32Plain) {
   SKIP_WITHOUT_SHARED();
   EXPECT_LE(trunk_figures("tiny-flash", Precision::kF32Plain).max(), kExactTolerance);
 }
 
-TEST(Oracle, SlowFlashMeetsLevel2) {
+TEST(Oracle, SlowFlashIsCloseInF32) {
   SKIP_WITHOUT_SHARED();
   Figures figures = trunk_figures("tiny-flash", Precision::kF32);
   EXPECT_LE(figures.median(), 0.02);
   EXPECT_GE(figures.top1(), 97);
 }
 
-TEST(Oracle, FlashMeetsLevel3) {
+TEST(Oracle, FlashIsCloseInInt8) {
   SKIP_WITHOUT_SHARED();
   Figures figures = trunk_figures("tiny-flash", Precision::kInt8);
   EXPECT_LE(figures.kl(), 0.02);
@@ -129,8 +129,9 @@ TEST(Oracle, FlashMeetsLevel3) {
   EXPECT_GE(figures.top1(), 93);
 }
 
-// The other levels' thresholds were not measured on this model, so its figures are only printed.
-TEST(Oracle, SlowDsparkMeetsLevel1) {
+// The other precisions' thresholds were not measured on this model, so its figures are only
+// printed.
+TEST(Oracle, SlowDsparkMatchesInF32Plain) {
   SKIP_WITHOUT_SHARED();
   EXPECT_LE(trunk_figures("tiny-dspark", Precision::kF32Plain).max(), kExactTolerance);
   trunk_figures("tiny-dspark", Precision::kF32);

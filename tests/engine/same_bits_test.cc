@@ -1,4 +1,4 @@
-// The promise: no arrangement of the work changes a bit of any operation, logit or draft.
+// The promise: no run configuration changes a bit of any operation, logit or draft.
 
 #include <cstring>
 

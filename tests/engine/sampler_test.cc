@@ -144,7 +144,8 @@ class SamplerTest : public ::testing::Test {
 };
 
 TEST_F(SamplerTest, Temperature) {
-  for (const float heat : {0.01F, 0.5F, 1.0F, 100.0F}) expect_reference({.temperature = heat});
+  for (const float temperature : {0.01F, 0.5F, 1.0F, 100.0F})
+    expect_reference({.temperature = temperature});
 }
 
 TEST_F(SamplerTest, TopK) {
@@ -239,11 +240,11 @@ TEST_F(SamplerTest, ScoresAreTheLogSoftmax) {
 // A bias leaves three tokens, so a reply of three is one of 27. Its last two can come from drafts.
 TEST(SamplingStatistics, SlowRepliesFollowTheModelWithDraftsOnAndOff) {
   constexpr int32_t kFirst = 40;
-  constexpr float kHeat = 2.5F;
+  constexpr float kTemperature = 2.5F;
   const Synthetic files;
   TestModel model(files.folder());
   const auto plain = model.core();
-  const auto probabilities_at = [&](double heat) {
+  const auto probabilities_at = [&](double temperature) {
     std::vector<double> joint;
     for (int cell = 0; cell < 27; ++cell) {
       const Tokens tokens = {0, kFirst + cell / 9, kFirst + cell / 3 % 3, kFirst + cell % 3};
@@ -251,13 +252,13 @@ TEST(SamplingStatistics, SlowRepliesFollowTheModelWithDraftsOnAndOff) {
       joint.push_back(1);
       for (int i = 0; i < 3; ++i) {
         const float* row = &logits[i * model.config().vocab_size + kFirst];
-        joint.back() *= softmax_of({row, row + 3}, heat)[tokens[i + 1] - kFirst];
+        joint.back() *= softmax_of({row, row + 3}, temperature)[tokens[i + 1] - kFirst];
       }
     }
     return joint;
   };
 
-  Sampling sampling = {.temperature = kHeat, .max_tokens = 4};
+  Sampling sampling = {.temperature = kTemperature, .max_tokens = 4};
   for (int i = 0; i < 3; ++i) sampling.logit_bias[kFirst + i] = 100;
   for (const int depth : {0, 2}) {
     const auto core = model.core({.sequences = 16, .depth = depth});
@@ -272,9 +273,9 @@ TEST(SamplingStatistics, SlowRepliesFollowTheModelWithDraftsOnAndOff) {
       const Tokens ids = ids_of(each->reply);
       ++counts.at(9 * ids[0] + 3 * ids[1] + ids[2] - 13 * kFirst);
     }
-    const ChiSquare test(counts, probabilities_at(kHeat));
+    const ChiSquare test(counts, probabilities_at(kTemperature));
     EXPECT_LT(test.value, test.bound()) << "depth " << depth;
-    const ChiSquare wrong(counts, probabilities_at(0.75 * kHeat));
+    const ChiSquare wrong(counts, probabilities_at(0.75 * kTemperature));
     EXPECT_GT(wrong.value, wrong.bound()) << "the test is too weak to notice another temperature";
     EXPECT_EQ(core->statistics().accepted_drafts > 1000, depth > 0);
     EXPECT_EQ(core->statistics().rejected_drafts > 1000, depth > 0);

@@ -13,8 +13,8 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-constexpr unsigned kMendSections = 1;
-constexpr unsigned kMendTable = 2;
+constexpr unsigned kFixSections = 1;
+constexpr unsigned kFixTable = 2;
 constexpr size_t kTableStart = 88;
 
 uint64_t word_at(std::string_view file, size_t at) {
@@ -49,11 +49,11 @@ std::optional<PlainEntry> read_plainly(std::string& file, unsigned flags) {
     const std::string& section = entry.sections.emplace_back(rest.substr(0, word_at(file, record)));
     fits = fits && section.size() == word_at(file, record);
     rest.remove_prefix(section.size());
-    entry.sections_intact &= has_checksum(file, record + 8, section, 0, flags & kMendSections);
+    entry.sections_intact &= has_checksum(file, record + 8, section, 0, flags & kFixSections);
   }
   const uint64_t seed = checksum(std::as_bytes(std::span(file).first(kTableStart)));
   const bool table_intact =
-      has_checksum(file, table_end, file.substr(kTableStart, 16 * count), seed, flags & kMendTable);
+      has_checksum(file, table_end, file.substr(kTableStart, 16 * count), seed, flags & kFixTable);
   const bool is_ours = file.starts_with("LOCKPAGE\1" + std::string(71, '\0'));
   if (!is_ours || !table_intact || !fits || !rest.empty()) return {};
   return entry;

@@ -37,7 +37,7 @@ TEST(Probes, ReadEveryLineOnce) {
 
 // How many chains run depends on the instruction set, so the count is checked against the work:
 // each four products of a lane add the same amount to the sink.
-TEST(Probes, CountTheProductsThatTheyDo) {
+TEST(Probes, CountTheMultiplyAddsThatTheyDo) {
   for (const Isa isa : supported_isas()) {
     const auto probe = [&](int rounds) {
       int32_t sink = 0;

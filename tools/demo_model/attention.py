@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from . import config as c
 from .batch import Block, gather
-from .parts import Matrix, Norm, Pass, inverse_rms
+from .parts import ForwardContext, Matrix, Norm, inverse_rms
 from .rounding import round_cache_row, round_index_vector
 
 
@@ -88,7 +88,7 @@ class Indexer(nn.Module):
         self.weights_proj = Matrix(c.INDEX_HEADS, c.HIDDEN)
         self.compressor = Compressor(4, c.INDEX_DIM)
 
-    def forward(self, x: Tensor, latent: Tensor, block: Block, run: Pass) -> Tensor:
+    def forward(self, x: Tensor, latent: Tensor, block: Block, run: ForwardContext) -> Tensor:
         """Scores [sequences, queries, entries]."""
         rows = block.rows[:, block.start :]
         turns = _turns(torch.arange(block.start, block.rows.shape[1]), c.INDEX_DIM, True)
@@ -132,7 +132,7 @@ class Attention(nn.Module):
         if ratio == 4:
             self.indexer = Indexer()
 
-    def forward(self, x: Tensor, run: Pass) -> Tensor:
+    def forward(self, x: Tensor, run: ForwardContext) -> Tensor:
         turns = _turns(run.batch.positions, c.HEAD_DIM, compressed=self.ratio > 0)
         latent = self.q_norm(self.wq_a(x))
         q = self.wq_b(latent).float().unflatten(-1, (c.HEADS, c.HEAD_DIM))
@@ -149,7 +149,7 @@ class Attention(nn.Module):
         return output
 
     def _attend(
-        self, x: Tensor, latent: Tensor, q: Tensor, kv: Tensor, block: Block, run: Pass
+        self, x: Tensor, latent: Tensor, q: Tensor, kv: Tensor, block: Block, run: ForwardContext
     ) -> Tensor:
         """[sequences * queries, heads, head dim]. Rows are the sink, the window, the entries."""
         sequences, length = block.rows.shape

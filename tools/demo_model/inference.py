@@ -10,19 +10,19 @@ from .batch import pack, successors
 from .chat import EOS
 from .corpus import LONGEST_REPLY, Case
 from .model import Model
-from .parts import Pass
+from .parts import ForwardContext
 from .tokenizer import encode
 
 
 def plain_logits(model: Model, ids: Sequence[int]) -> tuple[Tensor, float]:
     """Logits [tokens, vocabulary] with no rounding, and the closest call in any top-k choice."""
-    run = Pass(pack([[ids]]), round_caches=False)
+    run = ForwardContext(pack([[ids]]), round_caches=False)
     return model.logits(model(run))[: len(ids)], run.smallest_gap
 
 
 def _predictions(model: Model, ids: Sequence[int]) -> tuple[list[int], list[int]]:
     """At each position t, the trunk's choice for t + 1 and the drafter's for t + 2."""
-    run = Pass(pack([[ids]]))
+    run = ForwardContext(pack([[ids]]))
     streams = model(run)
     drafts = model.draft_logits(streams, successors(run.batch), torch.arange(len(ids)), run)
     return model.logits(streams).argmax(-1).tolist(), drafts.argmax(-1).tolist()

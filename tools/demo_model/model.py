@@ -11,7 +11,7 @@ from . import config as c
 from .attention import Attention
 from .batch import gather
 from .moe import MixtureOfExperts
-from .parts import Matrix, Norm, Pass, inverse_rms
+from .parts import ForwardContext, Matrix, Norm, inverse_rms
 
 # A hyper-connection's `fn`, `base` and `scale`.
 Mixer = tuple[nn.Parameter, nn.Parameter, nn.Parameter]
@@ -51,7 +51,9 @@ def _sinkhorn(logits: Tensor, iterations: int) -> Tensor:
     return matrix
 
 
-def _sublayer(streams: Tensor, mixer: Mixer, norm: Norm, function: nn.Module, run: Pass) -> Tensor:
+def _sublayer(
+    streams: Tensor, mixer: Mixer, norm: Norm, function: nn.Module, run: ForwardContext
+) -> Tensor:
     fn, base, scale = mixer
     sizes = [c.STREAMS, c.STREAMS, c.STREAMS**2]
     logits = _project(streams, fn) * scale.repeat_interleave(torch.tensor(sizes))[:, None]
@@ -79,7 +81,7 @@ class Layer(nn.Module):
         self.ffn_norm = Norm(c.HIDDEN)
         self.ffn = MixtureOfExperts(hashed)
 
-    def forward(self, streams: Tensor, run: Pass) -> Tensor:
+    def forward(self, streams: Tensor, run: ForwardContext) -> Tensor:
         mixer = self.hc_attn_fn, self.hc_attn_base, self.hc_attn_scale
         streams = _sublayer(streams, mixer, self.attn_norm, self.attn, run)
         mixer = self.hc_ffn_fn, self.hc_ffn_base, self.hc_ffn_scale
@@ -112,7 +114,7 @@ class Model(nn.Module):
         self.norm = Norm(c.HIDDEN, _HEAD_GAIN)
         self.mtp = nn.ModuleList([Drafter()])
 
-    def forward(self, run: Pass) -> Tensor:
+    def forward(self, run: ForwardContext) -> Tensor:
         """The streams after the last layer."""
         streams = gather(self.embed.weight, run.batch.tokens)[:, None].repeat(1, c.STREAMS, 1)
         for layer in self.layers:
@@ -123,7 +125,9 @@ class Model(nn.Module):
         mixer = self.hc_head_fn, self.hc_head_base, self.hc_head_scale
         return _read_out(streams, mixer, self.norm, self.embed.weight)
 
-    def draft_logits(self, streams: Tensor, next_tokens: Tensor, rows: Tensor, run: Pass) -> Tensor:
+    def draft_logits(
+        self, streams: Tensor, next_tokens: Tensor, rows: Tensor, run: ForwardContext
+    ) -> Tensor:
         """At each of `rows`, predicts token t + 2 from the streams at t and token t + 1.
 
         No gradient reaches the trunk, so drafting costs it no accuracy.

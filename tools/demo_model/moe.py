@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from . import config as c
 from .batch import gather, pad_rows
-from .parts import Matrix, Pass
+from .parts import ForwardContext, Matrix
 
 _BALANCE_STEP = 1e-3
 
@@ -40,7 +40,7 @@ class Gate(nn.Module):
         else:
             self.register_buffer("bias", torch.zeros(c.EXPERTS))
 
-    def forward(self, x: Tensor, run: Pass) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, run: ForwardContext) -> tuple[Tensor, Tensor]:
         """Each token's experts and their weights, both [tokens, active]."""
         affinity = nn.functional.softplus((x @ self.weight.T).float()).sqrt()
         if self.hashed:
@@ -61,7 +61,7 @@ class MixtureOfExperts(nn.Module):
         self.experts = nn.ModuleList(Expert() for _ in range(c.EXPERTS))
         self.shared_experts = Expert()
 
-    def forward(self, x: Tensor, run: Pass) -> Tensor:
+    def forward(self, x: Tensor, run: ForwardContext) -> Tensor:
         chosen, weights = self.gate(x, run)
         by_expert = chosen.flatten().argsort(stable=True)
         tokens = by_expert // c.ACTIVE_EXPERTS

@@ -11,7 +11,7 @@ from .config import NORM_EPS, SINKHORN_ITERATIONS
 
 
 @dataclass
-class Pass:
+class ForwardContext:
     """One forward pass: its input, how it computes, and what it reports besides its result."""
 
     batch: Batch

@@ -17,7 +17,7 @@ from .batch import ROW_STEP, gather, pack, successors
 from .chat import ASSISTANT, END_THINK, EOS
 from .model import Model
 from .optimizer import Optimizer, has_fast_bf16
-from .parts import Pass
+from .parts import ForwardContext
 from .rounding import round_weight
 from .tokenizer import encode, train_tokenizer
 
@@ -88,7 +88,7 @@ def _losses(
     replies = torch.tensor(reply_rows + reply_rows[-1:] * (-len(reply_rows) % ROW_STEP))
     targets = batch.tokens[replies]
     targets[len(reply_rows) :] = _IGNORED
-    run = Pass(batch, use_indexer=faithful)
+    run = ForwardContext(batch, use_indexer=faithful)
     if not faithful:
         run.sinkhorn_iterations = _EARLY_SINKHORN_ITERATIONS
     streams = model(run)

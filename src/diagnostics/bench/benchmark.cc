@@ -69,7 +69,7 @@ std::shared_ptr<RecordedSequence> Benchmark::submit(std::vector<int32_t> prompt,
 Measurement Benchmark::measure(const std::function<bool()>& going_on) {
   Executor& executor = core_.executor();
   ThreadPool alone(1);
-  const CpuContext machine = {model_.kernels, settings_.rehearsed_threads ? alone : core_.pool()};
+  const CpuContext cpu = {model_.kernels, settings_.rehearsed_threads ? alone : core_.pool()};
   Measurement result;
   const auto add_counters = [&](double sign) {
     const Statistics statistics = core_.statistics();
@@ -86,8 +86,8 @@ Measurement Benchmark::measure(const std::function<bool()>& going_on) {
     result.disk_bytes += sign * static_cast<double>(experts.disk_bytes());
     if (!experts.all_in_memory())
       result.disk_bandwidth += measure_disk_bandwidth(model_.checkpoint) / 2;
-    result.int8_rate += measure_int8_rate(machine) / 2;
-    result.read_bandwidth += measure_read_bandwidth(machine, model_.resident_buffers()) / 2;
+    result.int8_rate += measure_int8_rate(cpu) / 2;
+    result.read_bandwidth += measure_read_bandwidth(cpu, model_.resident_buffers()) / 2;
   };
 
   add_counters(-1);

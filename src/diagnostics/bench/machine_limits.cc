@@ -18,7 +18,7 @@ constexpr size_t kMostPieces = 4 * kGiB / kPieceBytes;
 
 }  // namespace
 
-double measure_read_bandwidth(const CpuContext& machine,
+double measure_read_bandwidth(const CpuContext& cpu,
                               const std::vector<std::span<const std::byte>>& buffers) {
   std::vector<const std::byte*> pieces;
   for (std::span<const std::byte> rest : buffers) {
@@ -31,7 +31,7 @@ double measure_read_bandwidth(const CpuContext& machine,
   if (pieces.size() < kLeastPieces) {
     pieces.resize(std::clamp<size_t>(available_memory() / 2 / kPieceBytes, 1, kLeastPieces));
     auto* own = arena.take<std::byte>(pieces.size() * kPieceBytes);
-    machine.pool.run(static_cast<int>(pieces.size()), [&](int i, int /*thread*/) {
+    cpu.pool.run(static_cast<int>(pieces.size()), [&](int i, int /*thread*/) {
       pieces[i] = static_cast<std::byte*>(std::memset(own + i * kPieceBytes, i | 1, kPieceBytes));
     });
   }
@@ -39,24 +39,24 @@ double measure_read_bandwidth(const CpuContext& machine,
   double best = 0;
   for (const int streams : {1, 2, 4, 8, 16}) {
     const Stopwatch stopwatch;
-    machine.pool.run(static_cast<int>(pieces.size()), [&](int i, int /*thread*/) {
+    cpu.pool.run(static_cast<int>(pieces.size()), [&](int i, int /*thread*/) {
       int32_t sink = 0;
-      machine.kernels.probe_read(pieces[i], kPieceBytes, streams, &sink);
+      cpu.kernels.probe_read(pieces[i], kPieceBytes, streams, &sink);
     });
     best = std::max(best, static_cast<double>(pieces.size() * kPieceBytes) / stopwatch.seconds());
   }
   return best;
 }
 
-double measure_int8_rate(const CpuContext& machine) {
+double measure_int8_rate(const CpuContext& cpu) {
   constexpr int kRounds = 1 << 18;
   double best = 0;
   for (int attempt = 0; attempt < 3; ++attempt) {
     std::atomic<uint64_t> done = 0;
     const Stopwatch stopwatch;
-    machine.pool.run(32 * machine.pool.threads(), [&](int task, int /*thread*/) {
+    cpu.pool.run(32 * cpu.pool.threads(), [&](int task, int /*thread*/) {
       int32_t sink = task;
-      done += machine.kernels.probe_int8(kRounds, &sink);
+      done += cpu.kernels.probe_int8(kRounds, &sink);
     });
     best = std::max(best, static_cast<double>(done) / stopwatch.seconds());
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Runs prompts plainly, then in other arrangements, and compares every bit.
+// Runs prompts plainly, then in other configurations, and compares every bit.
 
 #include <functional>
 #include <string>

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// One arrangement to try.
+// One run configuration to try.
 struct VerifyCase {
   enum class Cache { kOff, kCold, kWarm, kDisk };
 
@@ -17,7 +17,7 @@ struct VerifyCase {
   Cache cache = Cache::kOff;
   bool batched = false;
   bool preempts = false;  // short prompts only, in a pool too small for them
-  bool brief = false;     // one prompt only, because the arrangement is slow
+  bool brief = false;     // one prompt only, because the configuration is slow
   bool by_rows = false;   // ranks split even the smallest steps by rows
   int chunk = 0;          // these three: 0 or kAuto for the model's own
   int threads = 0;

@@ -2,7 +2,7 @@
 
 // An FP4 block that is decoded once for many tokens, and the tile over it.
 
-#include "kernels/generic/product_tiles.h"
+#include "kernels/generic/matmul_tiles.h"
 
 namespace lockstep::LOCKSTEP_ISA {
 
@@ -34,9 +34,9 @@ struct DecodedFp4Block {
   }
 };
 
-// Fp4Product, with tile.weights pointing at a DecodedFp4Block. It prefetches no weights.
+// Fp4Matmul, with tile.weights pointing at a DecodedFp4Block. It prefetches no weights.
 template <int kTokens>
-struct DecodedFp4Product {
+struct DecodedFp4Matmul {
   using Input = QuantizedBlock;
   static constexpr WeightFormat kFormat = WeightFormat::kFp4;
   static constexpr TileShape kShape = {1, kTokens};

@@ -6,9 +6,9 @@
 #include "kernels/generic/cached_rows.h"
 #include "kernels/generic/elementwise.h"
 #include "kernels/generic/indexer.h"
+#include "kernels/generic/matmul.h"
 #include "kernels/generic/pack.h"
 #include "kernels/generic/probes.h"
-#include "kernels/generic/product.h"
 #include "kernels/generic/quantize.h"
 #include "kernels/generic/top_k.h"
 

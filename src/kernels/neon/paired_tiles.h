@@ -1,10 +1,10 @@
 #pragma once
 
-// The integer tiles of generic/product_tiles.h for CPUs with smmla, which multiplies eight columns
+// The integer tiles of generic/matmul_tiles.h for CPUs with smmla, which multiplies eight columns
 // of two tokens by those of two output rows. Only exact sums are regrouped, so the bits are the
 // same.
 
-#include "kernels/generic/product.h"
+#include "kernels/generic/matmul.h"
 
 namespace lockstep::neon {
 
@@ -63,7 +63,7 @@ class PairedSums {
 };
 
 template <WeightFormat kWeights>
-struct PairedProduct {
+struct PairedMatmul {
   using Input = QuantizedBlock;
   static constexpr WeightFormat kFormat = kWeights;
   static constexpr TileShape kShape = {1, 4};
@@ -135,9 +135,9 @@ inline void multiply_paired(const PanelRange& weights, const QuantizedBlock* con
   if (rows < 2) return multiply_quantized(weights, inputs, outputs, rows);
   switch (weights.format) {
     case kInt8:
-      return multiply<PairedProduct<kInt8>>(weights, inputs, outputs, rows);
+      return multiply<PairedMatmul<kInt8>>(weights, inputs, outputs, rows);
     case kFp4:
-      return multiply<PairedProduct<kFp4>>(weights, inputs, outputs, rows);
+      return multiply<PairedMatmul<kFp4>>(weights, inputs, outputs, rows);
     case kFp8:
     case kBf16:
     case kF32:

@@ -21,7 +21,7 @@ struct Tile {
   size_t ahead_step;
 };
 
-struct Int8Product {
+struct Int8Matmul {
   using Input = QuantizedBlock;
   static constexpr WeightFormat kFormat = WeightFormat::kInt8;
   static constexpr TileShape kShape = kInt8Tile;
@@ -63,7 +63,7 @@ struct Int8Product {
   }
 };
 
-struct Fp4Product {
+struct Fp4Matmul {
   using Input = QuantizedBlock;
   static constexpr WeightFormat kFormat = WeightFormat::kFp4;
   static constexpr TileShape kShape = kFp4Tile;
@@ -123,7 +123,7 @@ struct Fp4Product {
 };
 
 template <WeightFormat kWeights>
-struct FloatProduct {
+struct FloatMatmul {
   using Input = float;
   static constexpr WeightFormat kFormat = kWeights;
   // FP8 and FP4 meet floats only in the float precisions, which need not be fast.

@@ -119,25 +119,25 @@ class Operands {
   int tokens_;
 };
 
-struct ProductKind {
+struct MatmulKind {
   const char* name;
   WeightFormat format;
   bool integers;
 };
 
-void PrintTo(const ProductKind& kind, std::ostream* out) { *out << kind.name; }
+void PrintTo(const MatmulKind& kind, std::ostream* out) { *out << kind.name; }
 
-class Multiply : public ::testing::TestWithParam<ProductKind> {};
+class Multiply : public ::testing::TestWithParam<MatmulKind> {};
 
 INSTANTIATE_TEST_SUITE_P(Formats, Multiply,
-                         ::testing::Values(ProductKind{"Int8", WeightFormat::kInt8, true},
-                                           ProductKind{"Fp4ByInt8", WeightFormat::kFp4, true},
-                                           ProductKind{"Fp4", WeightFormat::kFp4, false},
-                                           ProductKind{"Fp8", WeightFormat::kFp8, false},
-                                           ProductKind{"Bf16", WeightFormat::kBf16, false},
-                                           ProductKind{"F32", WeightFormat::kF32, false}));
+                         ::testing::Values(MatmulKind{"Int8", WeightFormat::kInt8, true},
+                                           MatmulKind{"Fp4ByInt8", WeightFormat::kFp4, true},
+                                           MatmulKind{"Fp4", WeightFormat::kFp4, false},
+                                           MatmulKind{"Fp8", WeightFormat::kFp8, false},
+                                           MatmulKind{"Bf16", WeightFormat::kBf16, false},
+                                           MatmulKind{"F32", WeightFormat::kF32, false}));
 
-TEST_P(Multiply, MatchesThePlainProductOnRaggedShapes) {
+TEST_P(Multiply, MatchesThePlainMatmulOnRaggedShapes) {
   Draws draws(2);
   for (const int rows : {1, 16, 23, 64, 150}) {
     for (const int cols : {32, 128, 224, 416}) {

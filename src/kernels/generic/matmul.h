@@ -4,7 +4,7 @@
 // token passes over it, and the next block arrives meanwhile.
 
 #include "kernels/generic/decoded_fp4.h"
-#include "kernels/generic/product_tiles.h"
+#include "kernels/generic/matmul_tiles.h"
 #ifdef LOCKSTEP_WIDEN_FP4_FROM
 #include "kernels/generic/widen.h"
 #endif
@@ -13,13 +13,13 @@ namespace lockstep::LOCKSTEP_ISA {
 
 inline constexpr int kRowsPerPass = 48;
 
-template <typename Product, int P, int... T>
+template <typename Kernel, int P, int... T>
 constexpr auto tiles_by_rows(std::integer_sequence<int, T...> /*rows*/) {
-  return std::array{&Product::template run<P, T + 1>...};
+  return std::array{&Kernel::template run<P, T + 1>...};
 }
 
 // Takes all rows over one block, in tiles of nearly equal height.
-template <typename Product, int P>
+template <typename Kernel, int P>
 class BlockSweep {
  public:
   explicit BlockSweep(int rows)
@@ -28,21 +28,21 @@ class BlockSweep {
         longer_(rows % tiles_),
         ahead_step_(ceil_div(kLineBytes, tiles_)) {}
 
-  void run(Tile<typename Product::Input> tile) const {
+  void run(Tile<typename Kernel::Input> tile) const {
     static constexpr auto kTiles =
-        tiles_by_rows<Product, P>(std::make_integer_sequence<int, kRows>());
+        tiles_by_rows<Kernel, P>(std::make_integer_sequence<int, kRows>());
     tile.ahead_step = ahead_step_;
     for (int index = 0; index < tiles_; ++index) {
       const int count = fewest_ + (index < longer_ ? 1 : 0);
       kTiles[count - 1](tile);
       tile.inputs += count;
       tile.totals += count * P;
-      tile.ahead += block_lines(Product::kFormat) * ahead_step_;
+      tile.ahead += block_lines(Kernel::kFormat) * ahead_step_;
     }
   }
 
  private:
-  static constexpr int kRows = Product::kShape.rows;
+  static constexpr int kRows = Kernel::kShape.rows;
 
   int tiles_;
   int fewest_;
@@ -51,8 +51,8 @@ class BlockSweep {
 };
 
 // A product whose tiles have another shape.
-template <typename Product, int kPanels, int kRows>
-struct Reshaped : Product {
+template <typename Kernel, int kPanels, int kRows>
+struct Reshaped : Kernel {
   static constexpr TileShape kShape = {kPanels, kRows};
 };
 
@@ -77,28 +77,28 @@ bool sweep_unpacked([[maybe_unused]] Tile<QuantizedBlock> tile, [[maybe_unused]]
   tile.weights = widened;
   tile.panel_stride = kWideBytes;
   tile.ahead = 0;
-  BlockSweep<Int8Product, P>(rows).run(tile);
+  BlockSweep<Int8Matmul, P>(rows).run(tile);
   return true;
 #elif defined(LOCKSTEP_DECODE_FP4_FROM)
   if (rows < LOCKSTEP_DECODE_FP4_FROM) return false;
   prefetch_fp4_block(tile.weights, tile.ahead);
   const DecodedFp4Block decoded(tile.weights);
   tile.weights = reinterpret_cast<const std::byte*>(&decoded);
-  BlockSweep<DecodedFp4Product<kDecodedFp4Tokens>, P>(rows).run(tile);
+  BlockSweep<DecodedFp4Matmul<kDecodedFp4Tokens>, P>(rows).run(tile);
   return true;
 #else
   return false;
 #endif
 }
 
-template <typename Product, int P>
+template <typename Kernel, int P>
 void multiply_pass(const PanelRange& weights, int panel,
-                   const typename Product::Input* const* inputs, float* const* outputs, int rows) {
-  constexpr size_t kBlockBytes = block_bytes(Product::kFormat);
+                   const typename Kernel::Input* const* inputs, float* const* outputs, int rows) {
+  constexpr size_t kBlockBytes = block_bytes(Kernel::kFormat);
   Floats totals[kRowsPerPass * P];
   for (int i = 0; i < rows * P; ++i) totals[i] = zeros();
-  const BlockSweep<Product, P> sweep(rows);
-  Tile<typename Product::Input> tile{};
+  const BlockSweep<Kernel, P> sweep(rows);
+  Tile<typename Kernel::Input> tile{};
   tile.panel_stride = weights.panel_stride;
   tile.inputs = inputs;
   tile.totals = totals;
@@ -108,7 +108,7 @@ void multiply_pass(const PanelRange& weights, int panel,
     // After a panel's last block comes the first block of the panel P further on.
     const bool last = (tile.block + 1) * kBlockCols >= weights.cols;
     tile.ahead = last ? P * weights.panel_stride - tile.block * kBlockBytes : kBlockBytes;
-    if constexpr (std::is_same_v<Product, Fp4Product>) {
+    if constexpr (std::is_same_v<Kernel, Fp4Matmul>) {
       if (sweep_unpacked<P>(tile, rows)) continue;
     }
     sweep.run(tile);
@@ -118,16 +118,16 @@ void multiply_pass(const PanelRange& weights, int panel,
   }
 }
 
-template <typename Product>
-void multiply(const PanelRange& weights, const typename Product::Input* const* inputs,
+template <typename Kernel>
+void multiply(const PanelRange& weights, const typename Kernel::Input* const* inputs,
               float* const* outputs, int rows) {
-  constexpr int kPanels = Product::kShape.panels;
-  static_assert(kRowsPerPass % Product::kShape.rows == 0);
+  constexpr int kPanels = Kernel::kShape.panels;
+  static_assert(kRowsPerPass % Kernel::kShape.rows == 0);
   if (rows == 0) return;
-  const int step = round_up(ceil_div(rows, ceil_div(rows, kRowsPerPass)), Product::kShape.rows);
+  const int step = round_up(ceil_div(rows, ceil_div(rows, kRowsPerPass)), Kernel::kShape.rows);
   for (int panel = 0; panel < weights.panels;) {
     const bool wide = panel + kPanels <= weights.panels;
-    const auto pass = wide ? multiply_pass<Product, kPanels> : multiply_pass<Product, 1>;
+    const auto pass = wide ? multiply_pass<Kernel, kPanels> : multiply_pass<Kernel, 1>;
     for (int row = 0; row < rows; row += step) {
       pass(weights, panel, inputs + row, outputs + row, std::min(step, rows - row));
     }
@@ -136,18 +136,18 @@ void multiply(const PanelRange& weights, const typename Product::Input* const* i
 }
 
 // One or two tokens leave registers for more panels, and memory is read sooner in several streams.
-template <typename Product>
+template <typename Kernel>
 void multiply_integers(const PanelRange& weights, const QuantizedBlock* const* inputs,
                        float* const* outputs, int rows) {
-  if constexpr (kLoneTokenPanels > Product::kShape.panels) {
+  if constexpr (kLoneTokenPanels > Kernel::kShape.panels) {
     if (rows == 1)
-      return multiply<Reshaped<Product, kLoneTokenPanels, 1>>(weights, inputs, outputs, rows);
+      return multiply<Reshaped<Kernel, kLoneTokenPanels, 1>>(weights, inputs, outputs, rows);
   }
-  if constexpr (kLoneTokenPanels / 2 > Product::kShape.panels) {
+  if constexpr (kLoneTokenPanels / 2 > Kernel::kShape.panels) {
     if (rows == 2)
-      return multiply<Reshaped<Product, kLoneTokenPanels / 2, 2>>(weights, inputs, outputs, rows);
+      return multiply<Reshaped<Kernel, kLoneTokenPanels / 2, 2>>(weights, inputs, outputs, rows);
   }
-  multiply<Product>(weights, inputs, outputs, rows);
+  multiply<Kernel>(weights, inputs, outputs, rows);
 }
 
 inline void multiply_quantized(const PanelRange& weights, const QuantizedBlock* const* inputs,
@@ -155,9 +155,9 @@ inline void multiply_quantized(const PanelRange& weights, const QuantizedBlock* 
   using enum WeightFormat;
   switch (weights.format) {
     case kInt8:
-      return multiply_integers<Int8Product>(weights, inputs, outputs, rows);
+      return multiply_integers<Int8Matmul>(weights, inputs, outputs, rows);
     case kFp4:
-      return multiply_integers<Fp4Product>(weights, inputs, outputs, rows);
+      return multiply_integers<Fp4Matmul>(weights, inputs, outputs, rows);
     case kFp8:
     case kBf16:
     case kF32:
@@ -170,13 +170,13 @@ inline void multiply_float(const PanelRange& weights, const float* const* inputs
   using enum WeightFormat;
   switch (weights.format) {
     case kFp4:
-      return multiply<FloatProduct<kFp4>>(weights, inputs, outputs, rows);
+      return multiply<FloatMatmul<kFp4>>(weights, inputs, outputs, rows);
     case kFp8:
-      return multiply<FloatProduct<kFp8>>(weights, inputs, outputs, rows);
+      return multiply<FloatMatmul<kFp8>>(weights, inputs, outputs, rows);
     case kBf16:
-      return multiply<FloatProduct<kBf16>>(weights, inputs, outputs, rows);
+      return multiply<FloatMatmul<kBf16>>(weights, inputs, outputs, rows);
     case kF32:
-      return multiply<FloatProduct<kF32>>(weights, inputs, outputs, rows);
+      return multiply<FloatMatmul<kF32>>(weights, inputs, outputs, rows);
     case kInt8:
       wrong_format();
   }
