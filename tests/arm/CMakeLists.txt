@@ -14,18 +14,22 @@ add_compile_options(-ffunction-sections -fdata-sections -Wno-psabi)
 add_link_options(-Wl,--gc-sections)
 
 # The folders list their own sources. This takes the place of the project's function, and leaves out
-# the files that stand_ins.cc replaces, those that work with text, and other people's libraries.
+# the files that have stand-ins, all work with text but reading a vocabulary, and other people's
+# libraries.
 function(lockstep_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
-  list(FILTER ARG_SOURCES EXCLUDE REGEX "^(hash|log|topology|api/(choice|engine|front_end|stream))\\.cc$")
+  list(FILTER ARG_SOURCES EXCLUDE REGEX "^(chat/|grammar/|api/(choice|engine|front_end|stream)\\.cc)")
+  if(name STREQUAL base)
+    list(REMOVE_ITEM ARG_SOURCES hash.cc log.cc topology.cc)
+  endif()
+  list(REMOVE_ITEM ARG_SOURCES tokenizer/pre_tokenizer.cc)
   list(FILTER ARG_USES INCLUDE REGEX "^lockstep_")
-  list(REMOVE_ITEM ARG_USES lockstep_text)
   add_library(lockstep_${name} STATIC ${ARG_SOURCES})
   lockstep_configure(lockstep_${name})
   target_link_libraries(lockstep_${name} PUBLIC ${ARG_USES})
 endfunction()
 
-foreach(folder base formats kernels checkpoint cache parallel backend model engine)
+foreach(folder base formats kernels checkpoint engram text cache parallel backend model engine)
   add_subdirectory(${root}/src/${folder} ${folder})
 endforeach()
 target_compile_definitions(lockstep_checkpoint PRIVATE XXH_INLINE_ALL)
@@ -34,8 +38,8 @@ target_compile_definitions(lockstep_checkpoint PRIVATE XXH_INLINE_ALL)
 add_library(stand_ins OBJECT stand_ins.cc)
 target_compile_definitions(stand_ins PRIVATE FMT_HEADER_ONLY XXH_INLINE_ALL)
 
-add_executable(run_model run_model.cc)
-target_link_libraries(run_model stand_ins lockstep_engine)
+add_executable(run_model run_model.cc text_stand_ins.cc)
+target_link_libraries(run_model stand_ins lockstep_engine lockstep_engram)
 
 set(googletest /usr/src/googletest/googletest)
 add_library(googletest STATIC ${googletest}/src/gtest-all.cc ${googletest}/src/gtest_main.cc)
@@ -50,7 +54,7 @@ foreach(target stand_ins run_model kernels_test)
   lockstep_configure(${target})
 endforeach()
 # Whatever computes with floats for the model keeps the release's optimisation.
-foreach(target stand_ins run_model googletest)
+foreach(target stand_ins run_model googletest lockstep_text)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()
 foreach(target kernels_test lockstep_checkpoint lockstep_cache lockstep_parallel)
