@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "checkpoint/safetensors/safetensors.h"
 #include "engine/engine_core.h"
 
 namespace lockstep {
