@@ -6,7 +6,9 @@
 #include "formats/f32.h"
 #include "formats/f32_row.h"
 #include "formats/fp4.h"
+#include "formats/fp4_block_row.h"
 #include "formats/fp8.h"
+#include "formats/fp8_block_row.h"
 #include "formats/fp8_row.h"
 #include "formats/int8.h"
 #include "formats/operands.h"
@@ -50,6 +52,10 @@ LOCKSTEP_HOST_DEVICE constexpr auto visit_format(RowFormat format, Visitor visit
       return visit(CacheRow<RowFormat::kFp8F32>{});
     case RowFormat::kF32:
       return visit(CacheRow<RowFormat::kF32>{});
+    case RowFormat::kFp8Blocks:
+      return visit(CacheRow<RowFormat::kFp8Blocks>{});
+    case RowFormat::kFp4Blocks:
+      return visit(CacheRow<RowFormat::kFp4Blocks>{});
   }
   wrong_format();
 }

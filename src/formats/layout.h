@@ -41,7 +41,7 @@ template <WeightFormat kFormat>
 struct WeightBlock;
 
 // A window row or a compressed entry.
-enum class RowFormat { kFp8Bf16, kFp8F32, kF32 };
+enum class RowFormat { kFp8Bf16, kFp8F32, kF32, kFp8Blocks, kFp4Blocks };
 
 // Each format's header defines bytes(), encode() and decode(). Attention works on decoded floats.
 template <RowFormat kFormat>

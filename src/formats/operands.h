@@ -57,7 +57,9 @@ struct AttentionJob {
   RowFormat format;
   const std::byte* const* rows;
   int row_count;
-  float* scratch;  // attention_scratch_floats(), aligned to a line
+  float* scratch;   // attention_scratch_floats(), aligned to a line
+  int entries = 0;  // so many of the last rows have the following format instead
+  RowFormat entry_format = RowFormat::kF32;
 };
 
 // What one tile gives one head: its output, then its largest logit and its total weight.

@@ -48,15 +48,20 @@ LOCKSTEP_HOST_DEVICE inline uint16_t encode_bf16(float x) {
   return static_cast<uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
-LOCKSTEP_HOST_DEVICE inline uint8_t encode_e4m3(float x) {
-  constexpr uint32_t kLeastNormal = 127 - 6;
+template <int kExponentBits, int kMantissaBits, int kBias>
+LOCKSTEP_HOST_DEVICE uint8_t encode_small_float(float x) {
+  constexpr uint32_t kLeastNormal = 128 - kBias;
   const uint32_t own = bits_of_float(x) >> 23 & 0xFF;
   const uint32_t exponent = own < kLeastNormal ? kLeastNormal : own;
-  // Up to 16 eighths of the binade; the last carries into the exponent.
-  const auto eighths = static_cast<uint32_t>(rintf(fabsf(x) * decode_e8m0(254 + 3 - exponent)));
-  return static_cast<uint8_t>(bits_of_float(x) >> 31 << 7 |
-                              ((exponent - kLeastNormal) * 8 + eighths));
+  // Steps of the binade; the last carries into the exponent.
+  const auto steps =
+      static_cast<uint32_t>(rintf(fabsf(x) * decode_e8m0(254 + kMantissaBits - exponent)));
+  return static_cast<uint8_t>(bits_of_float(x) >> 31 << (kExponentBits + kMantissaBits) |
+                              (((exponent - kLeastNormal) << kMantissaBits) + steps));
 }
+
+LOCKSTEP_HOST_DEVICE inline uint8_t encode_e4m3(float x) { return encode_small_float<4, 3, 7>(x); }
+LOCKSTEP_HOST_DEVICE inline uint8_t encode_e2m1(float x) { return encode_small_float<2, 1, 1>(x); }
 
 // The smallest power of two that is at least `x`.
 LOCKSTEP_HOST_DEVICE inline uint32_t encode_e8m0_above(float x) {

@@ -70,11 +70,24 @@ inline void head_coefficients(const Kernels& kernels, const MixConstants& consta
   for (int i = 0; i < kMixStreams; ++i) gates[i] += constants.eps;
 }
 
+// How much of an Engram value one stream takes in, from how well it matches its key.
+inline float engram_gate(const Kernels& kernels, const float* stream, const float* key,
+                         const float* query_weights, const float* key_weights, int width,
+                         float eps) {
+  const float match = kernels.weighted_dot(stream, key, query_weights, key_weights, width) *
+                      kernels.inverse_rms(stream, width, eps) *
+                      kernels.inverse_rms(key, width, eps) / std::sqrt(static_cast<float>(width));
+  float gate[kLanes] = {std::copysign(std::sqrt(std::max(std::abs(match), 1e-6F)), match)};
+  kernels.sigmoid(gate, kLanes, gate);
+  return gate[0];
+}
+
 struct RoutingRule {
   int experts;
   int chosen;
   float scale;
   const float* bias;  // null in a hash layer
+  bool normalizes = true;
 };
 
 // Chooses one token's experts, in ascending order, and weighs them. `hashed` holds a hash layer's
@@ -93,8 +106,8 @@ inline void route_token(const Kernels& kernels, const RoutingRule& rule, const i
       work[expert] = scores[expert] + rule.bias[expert];
     kernels.top_k(work, rule.experts, rule.chosen, experts);
   }
-  float total = 0;
-  for (int i = 0; i < rule.chosen; ++i) total += scores[experts[i]];
+  float total = rule.normalizes ? 0 : 1;
+  for (int i = 0; rule.normalizes && i < rule.chosen; ++i) total += scores[experts[i]];
   for (int i = 0; i < rule.chosen; ++i) weights[i] = scores[experts[i]] / total * rule.scale;
 }
 

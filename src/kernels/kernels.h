@@ -31,6 +31,12 @@ struct Kernels {
   // out = x * factor * weights; `weights` may be null.
   void (*scale)(const float* x, float factor, const float* weights, int n, float* out);
   void (*add)(const float* a, const float* b, int n, float* out);
+  // out += factor * x
+  void (*add_scaled)(const float* x, float factor, int n, float* out);
+  // The sum of a * b * a_weights * b_weights. The weights are multiplied first, so a file that
+  // stores their product gives the same bits.
+  float (*weighted_dot)(const float* a, const float* b, const float* a_weights,
+                        const float* b_weights, int n);
   // out = sum of weights[i] times row rows[i] of x, in order.
   void (*weighted_sum)(const float* x, size_t stride, const int32_t* rows, const float* weights,
                        int count, int n, float* out);

@@ -5,7 +5,8 @@
 namespace lockstep::testing {
 namespace {
 
-constexpr RowFormat kRowFormats[] = {RowFormat::kFp8Bf16, RowFormat::kFp8F32, RowFormat::kF32};
+constexpr RowFormat kRowFormats[] = {RowFormat::kFp8Bf16, RowFormat::kFp8F32, RowFormat::kF32,
+                                     RowFormat::kFp8Blocks, RowFormat::kFp4Blocks};
 
 FloatRow through_the_cache(const FloatRow& x, RowFormat format) {
   const int dims = static_cast<int>(x.size());
@@ -25,6 +26,10 @@ void expect_rounded_as_specified(const FloatRow& x) {
   EXPECT_TRUE(equal_bytes(through_the_cache(x, RowFormat::kFp8F32), expected));
   for (float& value : std::span(expected).last(kRotaryCols)) value = nearest_bf16(value);
   EXPECT_TRUE(equal_bytes(through_the_cache(x, RowFormat::kFp8Bf16), expected));
+  round_to_e4m3(expected = x, kGroupCols);
+  EXPECT_TRUE(equal_bytes(through_the_cache(x, RowFormat::kFp8Blocks), expected));
+  round_to_scaled_e2m1(expected = x);
+  EXPECT_TRUE(equal_bytes(through_the_cache(x, RowFormat::kFp4Blocks), expected));
 }
 
 TEST(CachedRows, RoundRandomRowsOfAnySize) {
@@ -67,16 +72,33 @@ TEST(CachedRows, ChooseTheScaleAtItsBoundaries) {
   }
 }
 
+TEST(CachedRows, RoundEntriesAtEveryTieUnderScalesThatAreNoPowerOfTwo) {
+  for (const float scale : {0.40625F, 1.375F, 11.0F, 3 * 0x1p-9F}) {
+    FloatRow x(128, 6 * scale);
+    for (int code = 0; code < 7; ++code) {
+      const auto tie = static_cast<float>((e2m1_value(code) + e2m1_value(code + 1)) / 2 * scale);
+      for (const int toward : {0, 1, 2})
+        x[16 * code + toward] = -std::nextafter(tie, tie * static_cast<float>(toward));
+    }
+    x.back() *= 1.02F;  // Its scale rounds down, so it must be clamped.
+    expect_rounded_as_specified(x);
+  }
+}
+
 class Heads {
  public:
-  Heads(int heads, int dims, int rows, RowFormat format, Draws& draws, float query_size = 4)
+  Heads(int heads, int dims, int rows, RowFormat format, Draws& draws, float query_size = 4,
+        int entries = 0)
       : queries(draws.row(heads * dims, query_size)),
         sinks(draws.row(heads, 3)),
         dims_(dims),
         format_(format),
-        stored_(rows, std::vector<std::byte>(row_bytes(format, dims))) {
+        entries_(entries),
+        stored_(rows) {
     const Kernels& kernels = kernels_for(Isa::kAuto);
     for (std::vector<std::byte>& row : stored_) {
+      if (std::ssize(rows_) == rows - entries) format = RowFormat::kFp4Blocks;
+      row.resize(row_bytes(format, dims));
       float* values = values_.emplace_back(draws.row(dims)).data();
       kernels.encode_row(values, dims, format, row.data());
       kernels.decode_row(row.data(), dims, format, values);
@@ -89,7 +111,8 @@ class Heads {
     return update_on_every_isa(part, [&](const Kernels& kernels, float* heads) {
       Guarded<float> scratch(attention_scratch_floats(count, dims_));
       kernels.attend({heads, &sinks[first], count, dims_, format_, rows_.data(),
-                      static_cast<int>(rows_.size()), scratch.data()});
+                      static_cast<int>(rows_.size()), scratch.data(), entries_,
+                      RowFormat::kFp4Blocks});
       scratch.checked();
     });
   }
@@ -144,6 +167,7 @@ class Heads {
  private:
   int dims_;
   RowFormat format_;
+  int entries_;  // the last rows, which are in FP4
   std::vector<std::vector<std::byte>> stored_;
   std::vector<const std::byte*> rows_;
   std::vector<FloatRow> values_;
@@ -174,6 +198,12 @@ TEST(Attend, TakesAnyRowCountInEveryFormat) {
     }
   }
   Heads(6, 512, 640, RowFormat::kFp8Bf16, draws).expect_plain_attention(2e-6);
+}
+
+TEST(Attend, TakesWindowRowsAndEntriesOfTwoFormatsInOneTile) {
+  Draws draws(7);
+  for (const int entries : {1, 30, 64, 99, 100})
+    Heads(5, 512, 100, RowFormat::kFp8Blocks, draws, 4, entries).expect_plain_attention(2e-6);
 }
 
 TEST(Attend, SurvivesLogitsAndSinksBeyondFloatsExp) {

@@ -270,5 +270,26 @@ TEST(Elementwise, PoolHasASoftmaxForEachChannel) {
   }
 }
 
+TEST(Elementwise, EngramsDotAndAdditionFollowTheirFormulas) {
+  constexpr int kWidth = 5120;
+  Draws draws(21);
+  const FloatRow a = draws.row(kWidth);
+  const FloatRow b = draws.row(kWidth);
+  const FloatRow a_weights = draws.row(kWidth);
+  const FloatRow b_weights = draws.row(kWidth);
+  const FloatRow dot = on_every_isa(1, [&](const Kernels& kernels, float* out) {
+    *out = kernels.weighted_dot(a.data(), b.data(), a_weights.data(), b_weights.data(), kWidth);
+  });
+  const FloatRow added = update_on_every_isa(a, [&](const Kernels& kernels, float* out) {
+    kernels.add_scaled(b.data(), 0.3F, kWidth, out);
+  });
+  PlainSum sum;
+  for (int i = 0; i < kWidth; ++i) {
+    sum.add(double{a[i]} * b[i] * a_weights[i] * b_weights[i]);
+    ASSERT_EQ(added[i], std::fma(0.3F, b[i], a[i]));
+  }
+  EXPECT_NEAR(dot[0], sum.value, sum.error(8));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

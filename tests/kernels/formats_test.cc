@@ -14,6 +14,7 @@ float scalar_weight(const Matrix& matrix, int row, int col) {
 TEST(Formats, EverySmallFloatDecodesToItsDefinition) {
   for (int code = 0; code < 256; ++code) {
     EXPECT_EQ(decode_e2m1(code), e2m1_value(code & 15));
+    EXPECT_EQ(encode_e2m1(static_cast<float>(e2m1_value(code & 15))), code & 15);
     if ((code & 0x7F) == 0x7F) continue;
     EXPECT_EQ(decode_e4m3(code), e4m3_value(code));
     EXPECT_EQ(encode_e4m3(static_cast<float>(e4m3_value(code))), code);
@@ -47,14 +48,18 @@ TEST(Formats, ScalarDecodersGiveThePlainWeights) {
 
 TEST(Formats, ScalarRowsAreRoundedByTheDefinitionAndAsTheKernelsDo) {
   Draws draws(2);
-  for (const RowFormat format : {RowFormat::kFp8Bf16, RowFormat::kFp8F32, RowFormat::kF32}) {
+  for (const RowFormat format : {RowFormat::kFp8Bf16, RowFormat::kFp8F32, RowFormat::kF32,
+                                 RowFormat::kFp8Blocks, RowFormat::kFp4Blocks}) {
     for (const int dims : {128, 192, 512}) {
       // The first is below the floor of the scale.
       FloatRow x = draws.row(dims, dims == 128 ? 1e-6F : 3e4F);
       for (float& value : x) value = std::ldexp(value, -draws.between(0, 20));
       FloatRow expected = x;
       const int fp8_dims = dims - kRotaryCols;
-      if (format != RowFormat::kF32) round_to_e4m3(std::span(expected).first(fp8_dims), 64);
+      if (format == RowFormat::kFp8Bf16 || format == RowFormat::kFp8F32)
+        round_to_e4m3(std::span(expected).first(fp8_dims), 64);
+      if (format == RowFormat::kFp8Blocks) round_to_e4m3(expected, 32);
+      if (format == RowFormat::kFp4Blocks) round_to_scaled_e2m1(expected);
       for (int dim = fp8_dims; format == RowFormat::kFp8Bf16 && dim < dims; ++dim)
         expected[dim] = nearest_bf16(x[dim]);
 

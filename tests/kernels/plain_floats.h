@@ -66,4 +66,18 @@ inline void round_to_e4m3(std::span<float> x, size_t block) {
 
 inline void round_to_e2m1(std::span<float> x) { round_blocks(x, 32, 6 * 0x1p-126F, 7, e2m1_value); }
 
+// V4.1's entries: blocks of 16 under the nearest E4M3 scale. DeepSeek's code divides, in float.
+inline void round_to_scaled_e2m1(std::span<float> x) {
+  for (size_t first = 0; first < x.size(); first += 16) {
+    float largest = 6 * 0x1p-9F;
+    for (const float value : x.subspan(first, 16)) largest = std::max(largest, std::abs(value));
+    const auto scale =
+        static_cast<float>(nearest_value(std::min(largest / 6, 448.0F), 0, 0x7E, e4m3_value));
+    for (float& value : x.subspan(first, 16)) {
+      value = scale * static_cast<float>(
+                          nearest_value(std::clamp(value / scale, -6.0F, 6.0F), 0, 7, e2m1_value));
+    }
+  }
+}
+
 }  // namespace lockstep::testing

@@ -115,11 +115,16 @@ class Attention {
 
   void decode_rows(int first, int count) {
     constexpr int kRowsAhead = 4;
-    const size_t bytes = row_bytes(job_.format, job_.dims);
+    const int first_entry = job_.row_count - job_.entries;
+    const size_t window_bytes = row_bytes(job_.format, job_.dims);
+    const size_t entry_bytes = row_bytes(job_.entry_format, job_.dims);
     for (int row = first; row < first + count; ++row) {
-      const std::byte* later = job_.rows[std::min(row + kRowsAhead, job_.row_count - 1)];
-      for (size_t offset = 0; offset < bytes; offset += kLineBytes) prefetch(later, offset);
-      decode_row(job_.rows[row], job_.dims, job_.format, rows_ + (row - first) * row_stride_);
+      const int later = std::min(row + kRowsAhead, job_.row_count - 1);
+      const size_t bytes = later < first_entry ? window_bytes : entry_bytes;
+      for (size_t offset = 0; offset < bytes; offset += kLineBytes)
+        prefetch(job_.rows[later], offset);
+      decode_row(job_.rows[row], job_.dims, row < first_entry ? job_.format : job_.entry_format,
+                 rows_ + (row - first) * row_stride_);
     }
     std::fill(rows_ + count * row_stride_, rows_ + round_up(count, 4) * row_stride_, 0.0F);
   }

@@ -49,6 +49,54 @@ LOCKSTEP_INLINE void decode_fp8_row(const std::byte* row, int dims, float* out) 
   }
 }
 
+inline void encode_fp8_blocks(const float* x, int dims, std::byte* out) {
+  for (int first = 0; first < dims; first += kGroupCols) {
+    const uint32_t exponent =
+        CacheRow<RowFormat::kFp8Blocks>::scale_for(max_magnitude(x + first, kGroupCols));
+    out[dims + first / kGroupCols] = static_cast<std::byte>(exponent);
+    for (int i = first; i < first + kGroupCols; i += kLanes)
+      store_bytes(out + i, E4m3::encode(load(x + i) * splat(decode_e8m0(254 - exponent))));
+  }
+}
+
+LOCKSTEP_INLINE void decode_fp8_blocks(const std::byte* row, int dims, float* out) {
+  for (int first = 0; first < dims; first += kGroupCols) {
+    const Floats factor = splat(decode_e8m0(static_cast<uint32_t>(row[dims + first / kGroupCols])));
+    for (int i = first; i < first + kGroupCols; i += kLanes)
+      store(out + i, E4m3::decode(load_bytes(row + i)) * factor);
+  }
+}
+
+inline void encode_fp4_blocks(const float* x, int dims, std::byte* out) {
+  using Row = CacheRow<RowFormat::kFp4Blocks>;
+  for (int first = 0; first < dims; first += 2 * kLanes) {
+    Words codes[2];
+    for (int half = 0; half < 2; ++half) {
+      const int block = first + half * kLanes;
+      const uint8_t scale = Row::scale_for(max_magnitude(x + block, kLanes));
+      out[block / kLanes] = static_cast<std::byte>(scale);
+      const Floats scaled = load(x + block) / splat(decode_e4m3(scale));
+      codes[half] = E2m1::encode(min(splat(6.0F), max(splat(-6.0F), scaled)));
+    }
+    store_bytes(out + Row::scale_bytes(dims) + first / 2, codes[0] | codes[1] << 4);
+  }
+}
+
+// The last vector of scales may run on into the codes.
+LOCKSTEP_INLINE void decode_fp4_blocks(const std::byte* row, int dims, float* out) {
+  const std::byte* codes = row + CacheRow<RowFormat::kFp4Blocks>::scale_bytes(dims);
+  const int blocks = dims / kLanes;
+  for (int first = 0; first < blocks; first += kLanes) {
+    float scales[kLanes];
+    store(scales, E4m3::decode(load_bytes(row + first)));
+    for (int i = 0; i < std::min(kLanes, blocks - first); i += 2) {
+      const Words pairs = load_bytes(codes + (first + i) * kLanes / 2);
+      store(out + (first + i) * kLanes, E2m1::decode(pairs) * splat(scales[i]));
+      store(out + (first + i + 1) * kLanes, E2m1::decode(pairs >> 4) * splat(scales[i + 1]));
+    }
+  }
+}
+
 inline void encode_row(const float* x, int dims, RowFormat format, std::byte* out) {
   using enum RowFormat;
   switch (format) {
@@ -58,6 +106,10 @@ inline void encode_row(const float* x, int dims, RowFormat format, std::byte* ou
       return encode_fp8_row<CacheRow<kFp8F32>>(x, dims, out);
     case kF32:
       return CacheRow<kF32>::encode(x, dims, out);
+    case kFp8Blocks:
+      return encode_fp8_blocks(x, dims, out);
+    case kFp4Blocks:
+      return encode_fp4_blocks(x, dims, out);
   }
 }
 
@@ -71,6 +123,10 @@ inline void decode_row(const std::byte* row, int dims, RowFormat format, float* 
     case kF32:
       std::memcpy(out, row, dims * sizeof(float));
       return;
+    case kFp8Blocks:
+      return decode_fp8_blocks(row, dims, out);
+    case kFp4Blocks:
+      return decode_fp4_blocks(row, dims, out);
   }
 }
 

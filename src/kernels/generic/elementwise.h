@@ -27,6 +27,19 @@ inline void add(const float* a, const float* b, int n, float* out) {
   for (int i = 0; i < n; i += kLanes) store(out + i, load(a + i) + load(b + i));
 }
 
+inline void add_scaled(const float* x, float factor, int n, float* out) {
+  for (int i = 0; i < n; i += kLanes)
+    store(out + i, fma(splat(factor), load(x + i), load(out + i)));
+}
+
+inline float weighted_dot(const float* a, const float* b, const float* a_weights,
+                          const float* b_weights, int n) {
+  Floats sum = zeros();
+  for (int i = 0; i < n; i += kLanes)
+    sum = fma(load(a_weights + i) * load(b_weights + i) * load(a + i), load(b + i), sum);
+  return sum_of_lanes(sum);
+}
+
 inline void weighted_sum(const float* x, size_t stride, const int32_t* rows, const float* weights,
                          int count, int n, float* out) {
   for (int i = 0; i < n; i += kLanes) {
