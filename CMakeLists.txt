@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(Lockstep VERSION 0.1.0 LANGUAGES CXX)
+project(Lockstep VERSION 0.2.0 LANGUAGES CXX)
 
 option(LOCKSTEP_BUILD_TESTS "Build the tests" OFF)
 option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)

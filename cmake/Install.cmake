@@ -29,20 +29,21 @@ install(DIRECTORY include/lockstep TYPE INCLUDE)
 install(EXPORT LockstepTargets NAMESPACE Lockstep:: DESTINATION ${package_folder})
 configure_package_config_file(cmake/LockstepConfig.cmake.in package/LockstepConfig.cmake
   INSTALL_DESTINATION ${package_folder} PATH_VARS demo_folder)
-write_basic_package_version_file(package/LockstepConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# Source written for a release builds against every later one.
+write_basic_package_version_file(package/LockstepConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${package_folder})
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_NAME lockstep)
 set(CPACK_PACKAGE_CONTACT "The Lockstep authors")
-set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "CPU inference engine and server for DeepSeek V4")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "CPU inference engine and server for DeepSeek V4 and V4.1")
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CPACK_STRIP_FILES ON)
 set(CPACK_VERBATIM_VARIABLES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
-  "Runs DeepSeek V4 from its official files and serves it through OpenAI's and
+  "Runs DeepSeek V4 and V4.1 and serves them through OpenAI's and
 Anthropic's APIs, with the same bits however the work is arranged. Holds the
 program, a demo model, and the C++ library with its headers.")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
