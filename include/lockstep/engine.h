@@ -48,6 +48,10 @@ struct Statistics {
   // A step's time is shared between these by its rows.
   double prefill_seconds = 0;
   double decode_seconds = 0;
+  // Rows that went through a layer, summed over the layers. V4.1's prefill leaves some out.
+  uint64_t layer_rows = 0;
+  uint64_t engram_reads_from_disk = 0;  // two for a row
+  double engram_wait_seconds = 0;
 };
 
 // The outputs of one request. Any thread may call any method, and it may outlive its engine.

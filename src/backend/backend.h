@@ -22,6 +22,7 @@ struct Capacity {
 struct WorkCounters {
   uint64_t weight_bytes = 0;
   uint64_t multiply_adds = 0;
+  uint64_t layer_rows = 0;  // rows that ran in full, summed over the trunk's layers
   uint64_t collectives = 0;
   uint64_t bytes_sent = 0;
 };
@@ -44,18 +45,21 @@ class Backend {
   // A batch is valid until the next begin() or keep_rows().
 
   virtual Batch begin(const StepPlan& plan) = 0;
-  // Ends the trunk's layers: from here on any row of these buffers may be read for any other.
+  // Gives a batch of the same rows, in which any row of these buffers may be read for any other.
   virtual Batch gather(const Batch& batch, List<Buffer> buffers) = 0;
-  // Begins a plan whose row i is rows[i] of the gathered buffers. `rows` is ascending.
+  // Begins a plan whose row i is rows[i] of the gathered buffers. `rows` is ascending. Both calls
+  // pass over an empty handle.
   virtual Batch keep_rows(const StepPlan& plan, List<int32_t> rows, List<Buffer> buffers) = 0;
 
   // The operations.
 
   // Row i gets the table's row ids[i], repeated to fill it.
   virtual void embed(const Batch& batch, Table table, List<int32_t> ids, Buffer out) = 0;
+  virtual void upload(const Batch& batch, const RowSource& source, Activations out) = 0;
+  virtual void add_engram(const Batch& batch, const EngramGate& gate) = 0;
   // [R, 4, D] -> mix, collapse, norm -> [R, D]. Remembers how to write the sublayer's output.
   virtual void read_streams(const Batch& batch, Buffer streams, const HcWeights& weights,
-                            Activations out) = 0;
+                            const Carry& carry, Activations out) = 0;
   // No matmul may read what another writes.
   virtual void matmul(const Batch& batch, List<Matmul> matmuls) = 0;
   // For each row, in the list's order.

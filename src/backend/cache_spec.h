@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "cache/cone.h"
 #include "cache/pools.h"
 #include "formats/formats.h"
 
@@ -48,6 +49,7 @@ struct CacheSpec {
   void end_trunk() { trunk_page_bytes = page_bytes; }
 
   PoolSpecs pools{};
+  Cone cone{};
   std::vector<Field> fields{};
   PerPool<size_t> page_bytes{};
   PerPool<size_t> trunk_page_bytes{};

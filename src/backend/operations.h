@@ -86,7 +86,8 @@ struct RowOp {
   bool hadamard = false;
   Destination out{};  // `in`, if there is none
   // A row that completes none of the field's rows is skipped. Rotation is then by the position of
-  // the first token that the field's row belongs to.
+  // the first token that the field's row belongs to. A row whose history is stored already does not
+  // write it again.
   Field store{};
 };
 
@@ -102,11 +103,20 @@ struct Compressor {
   RowOp then{};
 };
 
+// Blocks of keys to which one indexer confines those above it. They are the newest block, and the
+// others whose best scores are highest.
+struct Candidates {
+  Buffer blocks{};           // [R, as many as are kept]: ascending, and padded with -1
+  int block_size = 1;        // divides 16
+  bool chosen_here = false;  // if so they are written, and do not confine
+};
+
 // A key's score is the sum over heads of weight * max(0, query . key).
 struct Indexer {
   Buffer queries{};       // [R, heads, 128]
   Buffer head_weights{};  // [R, heads]
   Field keys{};
+  Candidates candidates{};
 };
 
 // Whether some row of a batch sees more than `top_k` keys. If none does, no query is read.
@@ -133,6 +143,30 @@ struct HcWeights {
   Vector norm{};  // of what it reads
 };
 
+// In V4.1 a sublayer collapses the streams with the four weights that the one before it worked out,
+// and hands on its own. Without `out` it uses its own, as in V4.
+struct Carry {
+  Buffer in{};  // [R, 4]; without it, the first stream alone is read
+  Buffer out{};
+};
+
+// Rows that the host makes on demand. Several threads may ask at once.
+class RowSource {
+ public:
+  virtual void write_row(int row, float* out) const = 0;
+
+ protected:
+  ~RowSource() = default;
+};
+
+// Each stream takes in the value, as far as it matches its own key.
+struct EngramGate {
+  Buffer streams{};
+  Buffer keys_and_value{};  // [R, 5, D]
+  Vector query_weights{};   // [4, D] each
+  Vector key_weights{};
+};
+
 // Takes a sublayer's output into the streams, as its read_streams() decided.
 struct StreamWrite {
   Buffer streams{};  // [R, 4, D]
@@ -146,6 +180,7 @@ struct Gate {
   int layer = 0;
   int experts = 0;
   int experts_per_token = 0;
+  bool normalizes = true;  // divides the weights by their sum
 };
 
 // [R, experts_per_token] each, by ascending expert.
@@ -167,6 +202,7 @@ struct Head {
   Weight weight{};
   Buffer collapsed{};  // gets the mix of the streams, before its norm
   Buffer logits{};
+  Buffer carried{};  // the streams' weights; if given, only the mix's norm is used
 };
 
 // A buffer's rows in the host's memory, until the next operation.

@@ -53,6 +53,12 @@ int PagePools::end_page(PoolId id, int end) const {
   return specs_[id].listed ? ceil_div(end, specs_[id].page_tokens) : 0;
 }
 
+void PagePools::start_at(BlockTables& tables, int position) const {
+  for (const PoolId id : kPoolIds) {
+    if (specs_[id].listed) tables[id].first = first_needed_page(id, position);
+  }
+}
+
 void PagePools::cover(BlockTables& tables, PoolId id, int end) {
   BlockTable& table = tables[id];
   while (table.end() < end_page(id, end)) table.pages.push_back(pools_[id].take());

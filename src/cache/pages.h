@@ -68,6 +68,8 @@ class PagePools {
   // The number of the first page that holds no position below `end`.
   int end_page(PoolId id, int end) const;
 
+  // For a sequence that has only history, and takes up its other pools at `position`.
+  void start_at(BlockTables& tables, int position) const;
   // Adds pages until the table covers the positions below `end`. The pool must have them.
   void cover(BlockTables& tables, PoolId id, int end);
   // Drops the pages that no position from `computed` on needs.

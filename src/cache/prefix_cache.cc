@@ -21,8 +21,8 @@ uint64_t spacing_worth(int pages) { return std::min<uint64_t>(pages & -pages, kM
 
 }  // namespace
 
-PrefixCache::PrefixCache(PagePools& pools, int max_restore_points, Disk disk)
-    : pools_(pools), max_restore_points_(max_restore_points), disk_(std::move(disk)) {}
+PrefixCache::PrefixCache(PagePools& pools, int max_restore_points, Cone cone, Disk disk)
+    : pools_(pools), max_restore_points_(max_restore_points), cone_(cone), disk_(std::move(disk)) {}
 
 int PrefixCache::restore_point_pages(const PoolSpec& spec) {
   return ceil_div(spec.lookback, spec.page_tokens);
@@ -53,11 +53,15 @@ void PrefixCache::match(Hold& hold, BlockTables& tables, int limit, bool use_dis
   };
   int pages = 0;
   while (pages < limit / kPageTokens && knows(pages, PagePart::kHistory)) ++pages;
-  hold.match.seen = pages * kPageTokens;
-  while (pages > 0 && !knows(pages - 1, PagePart::kRestorePoint)) --pages;
-  hold.match.restored = pages * kPageTokens;
+  Match& found = hold.match;
+  found.seen = pages * kPageTokens;
+  // A restore point from before where a rebuild would start is of no use.
+  const int useless = cone_.first_input(0, {found.seen - 1, found.seen}) / kPageTokens;
+  while (pages > useless && !knows(pages - 1, PagePart::kRestorePoint)) --pages;
+  found.restored = pages > useless ? pages * kPageTokens : 0;
+  found.reused = cone_ ? found.seen : found.restored;
 
-  for (const Digest& key : std::span(hold.keys).first(pages)) {
+  for (const Digest& key : std::span(hold.keys).first(found.reused / kPageTokens)) {
     Node* node = find(key);
     if (node == nullptr) break;
     pin(hold, *node);
@@ -68,21 +72,22 @@ void PrefixCache::match(Hold& hold, BlockTables& tables, int limit, bool use_dis
 
 // The history comes first, in as many reads as it takes, and then the restore point.
 PrefixCache::Progress PrefixCache::restore(Hold& hold, BlockTables& tables) {
-  const auto has_history = [&] {
-    return std::ssize(hold.nodes) == hold.match.restored / kPageTokens;
+  const auto has_all_history = [&] {
+    return std::ssize(hold.nodes) == hold.match.reused / kPageTokens;
   };
   if (reader_ == &hold) {
     if (disk_.reading()) return Progress::kReading;
     reader_ = nullptr;
-    if (has_history()) {
+    if (has_all_history()) {
       return take_restore_point(hold, tables) ? finish_restore(hold, tables) : Progress::kDamaged;
     }
     if (!take_history(hold, tables)) return Progress::kDamaged;
   }
-  if (hold.match.restored == 0) return finish_restore(hold, tables);
-  if (has_history() && hold.nodes.back()->has_restore_point) {
+  const int point = hold.match.restored / kPageTokens - 1;
+  if (has_all_history() && point < 0) return finish_restore(hold, tables);
+  if (has_all_history() && hold.nodes[point]->has_restore_point) {
     for (const PoolId id : kRestorePools) {
-      tables[id] = hold.nodes.back()->pages[id];
+      tables[id] = hold.nodes[point]->pages[id];
       for (const int32_t page : tables[id].pages) pools_[id].share(page);
     }
     return finish_restore(hold, tables);
@@ -92,15 +97,17 @@ PrefixCache::Progress PrefixCache::restore(Hold& hold, BlockTables& tables) {
   return Progress::kReading;
 }
 
-void PrefixCache::publish(Hold& hold, BlockTables& tables, int computed) {
-  while (std::ssize(hold.nodes) < computed / kPageTokens) {
-    Node& node = adopt_next_page(hold, tables);
-    const int pages = static_cast<int>(hold.nodes.size());
+void PrefixCache::publish(Hold& hold, BlockTables& tables, Range positions, int first_whole) {
+  const bool saving = disk_.store() != nullptr;
+  for (int pages = positions.begin / kPageTokens + 1; pages <= positions.end / kPageTokens;
+       ++pages) {
+    const bool fresh = std::ssize(hold.nodes) < pages;
+    Node& node = fresh ? adopt_next_page(hold, tables) : *hold.nodes[pages - 1];
+    if (saving && fresh) save(node.key, PagePart::kHistory, node.pages);
+    if (pages * kPageTokens <= first_whole) continue;
     const BlockTables point = restore_point_of(tables, pages * kPageTokens);
     keep_restore_point(node, point, pages);
-    if (disk_.store() == nullptr) continue;
-    save(node.key, PagePart::kHistory, node.pages);
-    save(node.key, PagePart::kRestorePoint, point);
+    if (saving) save(node.key, PagePart::kRestorePoint, point);
   }
 }
 
@@ -196,11 +203,12 @@ PrefixCache::Node& PrefixCache::adopt_next_page(Hold& hold, BlockTables& tables)
 
 void PrefixCache::start_read(const Hold& hold) {
   reader_ = &hold;
-  const int pages = hold.match.restored / kPageTokens;
-  if (std::ssize(hold.nodes) < pages) {
-    disk_.read_history(std::span(hold.keys).first(pages).subspan(hold.nodes.size()));
+  const auto reused = std::span(hold.keys).first(hold.match.reused / kPageTokens);
+  if (hold.nodes.size() < reused.size()) {
+    disk_.read_history(reused.subspan(hold.nodes.size()));
     return;
   }
+  const int pages = hold.match.restored / kPageTokens;
   // With the earlier ones, so that a long run of useless points costs one read and not one each.
   std::vector<PageTransfer::StoredPoint> candidates(pages);
   for (int end = pages * kPageTokens; PageTransfer::StoredPoint & point : candidates) {
@@ -225,23 +233,20 @@ bool PrefixCache::take_history(Hold& hold, BlockTables& tables) {
 
 bool PrefixCache::take_restore_point(Hold& hold, BlockTables& tables) {
   if (disk_.failed() > 0) {
-    hold.disk_pages = static_cast<int>(hold.nodes.size()) - disk_.failed();
+    hold.disk_pages = hold.match.restored / kPageTokens - disk_.failed();
     return false;
   }
-  for (const PoolId id : kRestorePools) {
-    tables[id].first = pools_.first_needed_page(id, hold.match.restored);
-    pools_.cover(tables, id, hold.match.restored);
-  }
+  pools_.start_at(tables, hold.match.restored);
+  for (const PoolId id : kRestorePools) pools_.cover(tables, id, hold.match.restored);
   disk_.write_restore_point(tables);
   hold.match.from_disk = std::max(hold.match.from_disk, kPageTokens);
   return true;
 }
 
 PrefixCache::Progress PrefixCache::finish_restore(Hold& hold, const BlockTables& tables) {
-  if (!hold.nodes.empty()) {
-    keep_restore_point(*hold.nodes.back(), tables, static_cast<int>(hold.nodes.size()));
-  }
-  hold.match.from_disk = std::min(hold.match.from_disk, hold.match.restored);
+  const int pages = hold.match.restored / kPageTokens;
+  if (pages > 0) keep_restore_point(*hold.nodes[pages - 1], tables, pages);
+  hold.match.from_disk = std::min(hold.match.from_disk, hold.match.reused);
   hold.disk_pages = INT_MAX;
   return Progress::kDone;
 }

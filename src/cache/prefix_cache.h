@@ -7,6 +7,8 @@
 #include <map>
 #include <set>
 
+#include "base/rows.h"
+#include "cache/cone.h"
 #include "cache/page_transfer.h"
 
 namespace lockstep {
@@ -14,7 +16,7 @@ namespace lockstep {
 // Finds the pages of prompts seen before. A finished page is never written again, so sequences
 // share it by reference. Its history alone is not enough to resume from: that also takes a restore
 // point, which is the window and compressor state at the page's end. Those are much larger, and
-// have a budget of their own.
+// have a budget of their own. A model with a cone can do without, and rebuild its windows.
 class PrefixCache {
   struct Node;
 
@@ -24,7 +26,8 @@ class PrefixCache {
   // In tokens.
   struct Match {
     int seen = 0;
-    int restored = 0;
+    int reused = 0;    // of history
+    int restored = 0;  // where the restore point is; 0 for none. Without a cone, it is `reused`.
     int from_disk = 0;
   };
 
@@ -39,7 +42,7 @@ class PrefixCache {
   enum class Progress { kDone, kReading, kDamaged };
 
   // The pools must have room for the restore points beyond the running sequences' own pages.
-  PrefixCache(PagePools& pools, int max_restore_points, Disk disk);
+  PrefixCache(PagePools& pools, int max_restore_points, Cone cone, Disk disk);
 
   // The pages of a pool that one restore point may hold.
   static int restore_point_pages(const PoolSpec& spec);
@@ -47,14 +50,15 @@ class PrefixCache {
 
   // Whether the disk may have more of the first `limit` tokens than memory has. Quick.
   bool needs_disk(const Hold& hold, int limit);
-  // Sets hold.match to the last restore point within `limit` tokens, and gives a sequence without
-  // pages the history before it that is in memory. Only one at a time may use the disk.
+  // Sets hold.match to what can be used of the first `limit` tokens, and gives a sequence without
+  // pages the part of that history that is in memory. Only one at a time may use the disk.
   void match(Hold& hold, BlockTables& tables, int limit, bool use_disk);
   // Gives it the rest of its state, once its history table covers the match. After kReading, call
   // again later. After kDamaged, release the sequence: its next match will avoid the damage.
   Progress restore(Hold& hold, BlockTables& tables);
-  // Takes in the pages that a sequence has finished. Call it before passed pages are released.
-  void publish(Hold& hold, BlockTables& tables, int computed);
+  // Takes in the pages that a step has finished, with a restore point after each whose last
+  // position is `first_whole` or later. Call it before passed pages are released.
+  void publish(Hold& hold, BlockTables& tables, Range positions, int first_whole);
   // Says that a turn ends in the page after the first `pages`, so the next will resume there.
   void mark_turn(const Hold& hold, int pages);
   void release(Hold& hold);
@@ -66,7 +70,8 @@ class PrefixCache {
   // Evicts until the pool has that many free history pages; if it cannot, evicts nothing.
   bool make_room(int history_pages);
   int idle_pages() const { return static_cast<int>(idle_.size()); }
-  bool can_restore() const { return max_restore_points_ > 0 || disk_.store() != nullptr; }
+  bool keeps_restore_points() const { return max_restore_points_ > 0 || disk_.store() != nullptr; }
+  bool has_history(const Digest& key) const { return nodes_.contains(key); }
 
   void add_holders(std::vector<const BlockTables*>& holders) const;
 
@@ -102,6 +107,7 @@ class PrefixCache {
 
   PagePools& pools_;
   const int max_restore_points_;
+  const Cone cone_;
   PageTransfer disk_;
   const Hold* reader_ = nullptr;  // whom the last read is for, unless it has been taken or given up
   std::deque<std::function<bool()>> backlog_;  // each returns false if it has to wait for room

@@ -14,6 +14,8 @@ StepPlan::StepPlan(const PlanShape& plan_shape, const int32_t* hash_routes, Aren
     first_pages[id] = arena.take<int32_t>(shape.max_chunks);
     pages[id] = arena.take<int32_t>(shape.max_table_pages[id]);
   }
+  aims = arena.take<Cone::Aim>(shape.max_chunks);
+  tokens_before = arena.take<int32_t>(size_t{1} * shape.max_chunks * kMostTokensBefore);
   for (int32_t** per_row : {&tokens, &positions, &chunk_of_row, &window_firsts, &window_lasts}) {
     *per_row = arena.take<int32_t>(shape.max_rows);
   }
@@ -38,6 +40,17 @@ PerPool<BlockTableView> StepPlan::tables_of(int chunk) const {
     views[id] = {first_pages[id][chunk], {pages[id] + starts[0], pages[id] + starts[1]}};
   }
   return views;
+}
+
+std::span<const int32_t> StepPlan::tokens_up_to(int row, std::span<int32_t> room) const {
+  const int chunk = chunk_of_row[row];
+  const int count = std::min(static_cast<int>(room.size()), positions[row] + 1);
+  for (int i = 0; i < count; ++i) {
+    const int in_chunk = row - row_starts[chunk] - (count - 1 - i);
+    room[i] = in_chunk >= 0 ? tokens[row_starts[chunk] + in_chunk]
+                            : tokens_before[(chunk + 1) * kMostTokensBefore + in_chunk];
+  }
+  return room.first(count);
 }
 
 void StepPlan::copy_tables(std::span<const Chunk> sources) {
@@ -65,6 +78,10 @@ void StepPlan::lay_out_rows(std::span<const Chunk> sources) {
     std::copy(source.tokens.begin(), source.tokens.end(), tokens + rows);
     std::iota(positions + rows, positions + end, source.first_position);
     std::fill(chunk_of_row + rows, chunk_of_row + end, chunk);
+    aims[chunk] = source.aim;
+    std::ranges::copy_backward(
+        source.before.last(std::min<size_t>(source.before.size(), kMostTokensBefore)),
+        tokens_before + (chunk + 1) * kMostTokensBefore);
     rows = row_starts[chunk + 1] = end;
   }
 }

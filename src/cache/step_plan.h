@@ -4,15 +4,21 @@
 #include <span>
 
 #include "base/arena.h"
+#include "cache/cone.h"
 #include "cache/pages.h"
 
 namespace lockstep {
+
+// How far before a chunk a model or a drafter may read the tokens.
+inline constexpr int kMostTokensBefore = 8;
 
 // Consecutive tokens of one sequence. The tables must cover them.
 struct Chunk {
   std::span<const int32_t> tokens;
   int first_position = 0;
   PerPool<BlockTableView> tables;
+  std::span<const int32_t> before{};  // the last kMostTokensBefore count; only Engram needs any
+  Cone::Aim aim{};
 };
 
 // Whose rows a plan holds. A drafter has a window and nothing else.
@@ -48,6 +54,11 @@ struct StepPlan {
     return hash_experts + (size_t{1} * layer * shape.max_rows + row) * shape.experts_per_token;
   }
   PerPool<BlockTableView> tables_of(int chunk) const;
+  // Writes a row's token and those before it in its sequence, as far as `room` and the sequence go.
+  // Returns the part that it has filled.
+  std::span<const int32_t> tokens_up_to(int row, std::span<int32_t> room) const;
+  // Whether an earlier prefill has stored what this row would add to the history.
+  bool is_stored(int row) const { return positions[row] < aims[chunk_of_row[row]].stored; }
 
   const PlanShape shape;
   RowKind row_kind = RowKind::kTrunk;
@@ -58,6 +69,8 @@ struct StepPlan {
   PerPool<int32_t*> table_starts;  // [chunks + 1], into `pages`
   PerPool<int32_t*> first_pages;   // [chunks]
   PerPool<int32_t*> pages;
+  Cone::Aim* aims;         // [chunks]
+  int32_t* tokens_before;  // [chunks, kMostTokensBefore], each run at the end of its row
 
   // [rows] each
   int32_t* tokens;

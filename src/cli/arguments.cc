@@ -276,8 +276,9 @@ std::vector<std::string> words_of(const std::vector<std::string>& given) {
 }  // namespace
 
 int run_command_line(int argc, const char* const* argv) {
-  CLI::App app("Runs DeepSeek V4 on CPUs, with the same bits however the work is arranged.",
-               "lockstep");
+  CLI::App app(
+      "Runs DeepSeek V4 and V4.1 on CPUs, with the same bits however the work is arranged.",
+      "lockstep");
   app.set_version_flag("--version", describe_version());
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(38);

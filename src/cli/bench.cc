@@ -23,7 +23,7 @@ double median(std::vector<double> values) {
 }
 
 // Each figure is the median over the runs.
-Report summarize(const char* test, int depth, int concurrency,
+Report summarize(const Config& config, const char* test, int depth, int concurrency,
                  const std::vector<Measurement>& runs) {
   std::map<std::string, std::vector<double>> figures;
   for (const Measurement& run : runs) {
@@ -39,6 +39,9 @@ Report summarize(const char* test, int depth, int concurrency,
     figures["bytes_sent_per_token"].push_back(run.bytes_sent / run.tokens);
     figures["accepted_drafts"].push_back(run.accepted_drafts);
     figures["rejected_drafts"].push_back(run.rejected_drafts);
+    figures["layer_row_share"].push_back(run.layer_rows / run.tokens / config.layers);
+    if (!config.engram.layers.empty())
+      figures["engram_wait_share"].push_back(run.engram_wait_seconds / run.seconds);
     if (run.disk_bandwidth > 0) {
       figures["disk_bytes_per_token"].push_back(run.disk_bytes / run.tokens);
       figures["disk_bytes_per_second"].push_back(run.disk_bytes / run.seconds);
@@ -72,6 +75,14 @@ std::string format_row(const Report& row) {
     text += fmt::format("  rank 0, for each token: {:.2f} collectives, {} sent\n",
                         number("collectives_per_token"),
                         format_size(static_cast<uint64_t>(number("bytes_sent_per_token"))));
+  }
+  if (number("layer_row_share") < 1) {
+    text += fmt::format("  the cone ran {:.1f}% of a full pass's layer-rows\n",
+                        100 * number("layer_row_share"));
+  }
+  if (row.value("engram_wait_share", 0.0) > 0) {
+    text += fmt::format("  waited for Engram rows from disk for {:.1f}% of the time\n",
+                        100 * number("engram_wait_share"));
   }
   if (row.contains("disk_bandwidth")) {
     text += fmt::format("  experts from disk: {} a token, {:.2f} GB/s ({:.0f}% of {:.2f})\n",
@@ -119,7 +130,8 @@ int run_bench(const BenchArguments& arguments) {
     std::vector<Measurement> runs(arguments.runs);
     std::generate(runs.begin(), runs.end(), run);
     if (report["results"].empty()) say(kTableHead);
-    Report& row = report["results"].emplace_back(summarize(test, depth, concurrency, runs));
+    Report& row =
+        report["results"].emplace_back(summarize(model.config(), test, depth, concurrency, runs));
     row["resident_bytes"] = peak_resident_memory();
     say(format_row(row));
     std::ranges::sort(runs, {}, &Measurement::seconds);

@@ -5,7 +5,7 @@ lockstep_library(engine
     api/stream.cc
     executor/executor.cc executor/model_runner.cc executor/sampler.cc
     ranks/agreement.cc ranks/commands.cc ranks/ranks.cc ranks/worker.cc
-    scheduler/draft_policy.cc scheduler/scheduler.cc scheduler/scheduler_config.cc
-    scheduler/sequence.cc
+    scheduler/cone_policy.cc scheduler/draft_policy.cc scheduler/scheduler.cc
+    scheduler/scheduler_config.cc scheduler/sequence.cc
   USES lockstep_model lockstep_text)
 target_compile_definitions(lockstep_engine PUBLIC LOCKSTEP_VERSION="${PROJECT_VERSION}")

@@ -162,6 +162,10 @@ void EngineCore::publish() {
     statistics_.prefill_seconds = prefill_seconds_;
     statistics_.decode_seconds = decode_seconds_;
     statistics_.experts_read_from_disk = model_.experts().disk_reads();
+    statistics_.layer_rows = runner_.backend().counters().layer_rows;
+    const EngramCounters engram = executor().model().engram_counters();
+    statistics_.engram_reads_from_disk = engram.disk_reads;
+    statistics_.engram_wait_seconds = engram.wait_seconds;
   }
   scheduler_.deliver();
 }

@@ -43,7 +43,7 @@ void LoadedModel::load() {
   if (std::exchange(loaded_, true)) return;
   const auto read = [this] {
     // First, so that a bad table is found before the long part.
-    weights_.model->read_tables(checkpoint);
+    weights_.read_tables(checkpoint, plan.engram_in_memory() ? &arena_ : nullptr);
     ThreadPool pool(plan.threads);
     weights_.cpu.load(plan.expert_slots, {kernels, pool}, options.progress);
   };

@@ -21,6 +21,9 @@ constexpr int kAdaptiveMtpDepth = 4;
 constexpr int kWantedCachedTokens = 256 << 10;
 // When experts are on disk the caches compete with them, and get this share.
 constexpr uint64_t kCacheShareDivisor = 8;
+// Engram tables on disk get a cache of this share of their size, and of the memory at most.
+constexpr uint64_t kEngramTableDivisor = 100;
+constexpr uint64_t kEngramMemoryDivisor = 32;
 
 void check_range(const char* flag, int value, int least, int most) {
   if (value < least || value > most)
@@ -146,6 +149,7 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
   Weights weights(checkpoint, options.precision, wanted.max_depth > 0, dense, place);
   const CacheSpec& layout = weights.model->cache_spec;
   wanted.pools = layout.pools;
+  wanted.cone = layout.cone;
   const SchedulerConfig least = least_config(wanted, options);
   const uint64_t least_experts = weights.cpu.experts.room_within(0).bytes;
   plan.experts = weights.cpu.experts.count();
@@ -175,7 +179,10 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
         format_size(plan.budget), format_least_size(needed), format_size(plan.dense_bytes));
   }
 
-  const uint64_t spare = plan.budget - fixed - least_experts;
+  plan.engram_table_bytes = weights.model->engram_tables.whole_bytes();
+  plan.engram_bytes = std::min(plan.engram_table_bytes / kEngramTableDivisor,
+                               (plan.budget - needed) / kEngramMemoryDivisor);
+  const uint64_t spare = plan.budget - fixed - least_experts - plan.engram_bytes;
   const uint64_t other_experts = weights.cpu.experts.room_within(UINT64_MAX).bytes - least_experts;
   uint64_t for_caches = std::max(least_cache, spare / kCacheShareDivisor);
   if (spare >= other_experts + least_cache) {
@@ -191,6 +198,12 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
   plan.expert_slots = room.slots;
   plan.expert_bytes = room.bytes;
   if (plan.expert_slots < plan.experts) plan.scheduler_config.expert_slots = room.fetch_limit;
+  if (plan.expert_slots == plan.experts &&
+      plan.budget - plan.total() + plan.engram_bytes >= plan.engram_table_bytes) {
+    plan.engram_bytes = plan.engram_table_bytes;
+  } else {
+    plan.scheduler_config.engram_cache_bytes = plan.engram_bytes;
+  }
   return plan;
 }
 
@@ -206,6 +219,13 @@ std::string MemoryPlan::describe() const {
               expert_slots == experts
                   ? fmt::format("all {}", experts)
                   : fmt::format("{} of {}; the others are read from disk", expert_slots, experts)) +
+         (engram_table_bytes == 0
+              ? ""
+              : line("Engram", engram_bytes,
+                     engram_in_memory()
+                         ? "the whole tables"
+                         : fmt::format("a cache of rows; the tables' {} stay on disk",
+                                       format_size(engram_table_bytes)))) +
          line("caches", cache_bytes,
               fmt::format("context {}, {} sequences, {} tokens in all, {} restore points",
                           scheduler_config.max_model_len, scheduler_config.max_sequences,

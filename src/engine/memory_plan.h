@@ -20,6 +20,8 @@ struct MemoryPlan {
   uint64_t budget = 0;
   uint64_t dense_bytes = 0;
   uint64_t expert_bytes = 0;
+  uint64_t engram_bytes = 0;        // the whole tables, or a cache of their rows
+  uint64_t engram_table_bytes = 0;  // 0 if there are none
   uint64_t cache_bytes = 0;
   uint64_t scratch_bytes = 0;
   // An allowance for the code, the tokenizer, the files' headers and the buffers for reading.
@@ -27,8 +29,9 @@ struct MemoryPlan {
   uint64_t bytes_per_token = 0;
 
   uint64_t total() const {
-    return dense_bytes + expert_bytes + cache_bytes + scratch_bytes + program_bytes;
+    return dense_bytes + expert_bytes + engram_bytes + cache_bytes + scratch_bytes + program_bytes;
   }
+  bool engram_in_memory() const { return engram_bytes == engram_table_bytes; }
   // A table of several lines.
   std::string describe() const;
 };

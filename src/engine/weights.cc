@@ -1,5 +1,9 @@
 #include "engine/weights.h"
 
+#include "base/error.h"
+#include "engram/token_map.h"
+#include "text/tokenizer/tokenizer.h"
+
 namespace lockstep {
 namespace {
 
@@ -11,12 +15,45 @@ Config config_in_use(Config config, bool with_drafter) {
   return config;
 }
 
+EngramTables engram_tables_of(const Checkpoint& checkpoint) {
+  std::vector<StoredMatrix> tables;
+  for (const int layer : checkpoint.config().engram.layers)
+    tables.push_back(
+        checkpoint.table(layer_prefix(checkpoint.config(), layer) + "engram.embed.weight"));
+  return EngramTables(tables);
+}
+
+EngramHash engram_hash_of(const Checkpoint& checkpoint) {
+  const Config& config = checkpoint.config();
+  const TextFile file = checkpoint.read_texts().tokenizer;
+  const Tokenizer tokenizer(file);
+  if (tokenizer.size() != config.vocab_size) {
+    fail(
+        "{} has {} tokens, but the model's Engram tables are for {}. Download this model's own "
+        "tokenizer.json.",
+        file.source, tokenizer.size(), config.vocab_size);
+  }
+  return {config.engram,
+          engram_token_map(tokenizer.token_names()),
+          {fmt::format("the config of {}", checkpoint.path().string()), file.source}};
+}
+
 }  // namespace
 
 Weights::Weights(const Checkpoint& checkpoint, Precision precision, bool with_drafter, Arena& arena,
                  const Place& own)
     : cpu(checkpoint, config_in_use(checkpoint.config(), with_drafter), precision, arena, own),
-      model(lay_out_model(cpu.config, precision, cpu, arena)) {}
+      model(lay_out_model(cpu.config, precision, cpu, arena)) {
+  model->engram_tables = engram_tables_of(checkpoint);
+}
+
+void Weights::read_tables(const Checkpoint& checkpoint, Arena* arena) {
+  model->read_tables(checkpoint);
+  if (cpu.config.engram.layers.empty()) return;
+  model->engram_hash = engram_hash_of(checkpoint);
+  model->engram_tables.check_lengths();
+  if (arena != nullptr) model->engram_tables.load(*arena);
+}
 
 uint64_t Weights::bytes_per_token() const {
   return model->trunk_matrix_bytes +

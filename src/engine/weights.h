@@ -14,6 +14,9 @@ struct Weights {
   Weights(const Checkpoint& checkpoint, Precision precision, bool with_drafter, Arena& arena,
           const Place& own = {});
 
+  // Reads what the model looks up on the host. The Engram tables go into `arena` if it is given.
+  void read_tables(const Checkpoint& checkpoint, Arena* arena);
+
   // What the trunk holds for a token to read, if no expert is shared with another.
   uint64_t bytes_per_token() const;
 

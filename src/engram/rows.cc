@@ -1,12 +1,8 @@
 #include "engram/rows.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/integers.h"
-#include "base/sizes.h"
 #include "base/stopwatch.h"
 #include "engram/row_format.h"
 #include "engram/row_reader.h"
@@ -14,81 +10,28 @@
 namespace lockstep {
 namespace {
 
-constexpr uint64_t kLoadBytes = 64 * kMiB;
-
 size_t longest_row(std::span<const StoredMatrix> tables) {
   size_t bytes = 0;
   for (const StoredMatrix& table : tables) bytes = std::max(bytes, stored_row_bytes(table));
   return bytes;
 }
 
-void check_length(const StoredMatrix& table) {
-  for (int part = 0; part < part_count(table); ++part) {
-    const auto [file, offset, bytes] = part_of(table, part).range(0, table.rows);
-    if (file->size() >= offset + bytes) continue;
-    fail("{} is truncated: it has {} bytes, but {} ends at byte {}. Download the file again.",
-         file->path().string(), file->size(), part_of(table, part).name, offset + bytes);
-  }
-}
-
-// The kernel spares a folio that reaches beyond the range, and folios go up to a huge page.
-void drop_from_page_cache(const FileRange& range) {
-  constexpr uint64_t kFolioBytes = 2 * kMiB;
-  const uint64_t first = range.offset / kFolioBytes * kFolioBytes;
-  const uint64_t end = round_up(range.offset + range.bytes, kFolioBytes);
-  ::posix_fadvise(range.file->descriptor(), first, end - first, POSIX_FADV_DONTNEED);
-}
-
-// Null on a counting arena.
-const std::byte* load(const FileRange& range, Arena& arena) {
-  std::byte* const data = arena.take<std::byte>(range.bytes);
-  if (data == nullptr) return nullptr;
-  for (uint64_t done = 0; done < range.bytes; done += kLoadBytes) {
-    const uint64_t bytes = std::min(kLoadBytes, range.bytes - done);
-    range.file->read_unchanged(range.offset + done, {data + done, bytes});
-    drop_from_page_cache({range.file, range.offset + done, bytes});
-  }
-  return data;
-}
-
 }  // namespace
 
-uint64_t EngramRows::whole_bytes(std::span<const StoredMatrix> tables) {
-  Arena arena(Arena::Mode::kCount);
-  for (const StoredMatrix& table : tables) {
-    for (int part = 0; part < part_count(table); ++part) {
-      load(part_of(table, part).range(0, table.rows), arena);
-    }
-  }
-  return arena.bytes();
-}
-
-EngramRows::EngramRows(std::span<const StoredMatrix> tables, uint64_t budget, int max_step_rows,
+EngramRows::EngramRows(const EngramTables& tables, uint64_t cache_bytes, int max_step_rows,
                        Arena& arena)
-    : tables_(tables.begin(), tables.end()),
-      in_memory_(budget >= whole_bytes(tables)),
-      row_bytes_(longest_row(tables)),
+    : source_(tables),
+      tables_(tables.stored()),
+      in_memory_(tables.in_memory()),
+      row_bytes_(longest_row(tables_)),
       max_step_rows_(max_step_rows),
       step_(arena.take<StepRow>(max_step_rows)),
-      cache_(row_bytes_, in_memory_ ? 0 : budget, arena),
+      cache_(row_bytes_, in_memory_ ? 0 : cache_bytes, arena),
       staged_(in_memory_ ? 0 : max_step_rows, arena),
       staging_(arena.take<std::byte>(in_memory_ ? 0 : max_step_rows * row_bytes_)) {
-  const bool counting = step_ == nullptr;
-  for (const StoredMatrix& table : tables_) {
-    check_row_format(table);
-    if (!counting) check_length(table);
-  }
-  if (in_memory_) {
-    for (const StoredMatrix& table : tables_) {
-      Parts& parts = loaded_.emplace_back();
-      for (int part = 0; part < part_count(table); ++part) {
-        parts[part] = load(part_of(table, part).range(0, table.rows), arena);
-      }
-    }
-  } else {
-    auto* const buffer = arena.take<std::byte>(ReadQueue::buffer_bytes(row_bytes_));
-    if (!counting) reader_ = std::make_unique<RowReader>(tables_, row_bytes_, buffer);
-  }
+  if (in_memory_) return;
+  auto* const buffer = arena.take<std::byte>(ReadQueue::buffer_bytes(row_bytes_));
+  if (buffer != nullptr) reader_ = std::make_unique<RowReader>(tables_, row_bytes_, buffer);
 }
 
 EngramRows::~EngramRows() = default;
@@ -113,21 +56,13 @@ void EngramRows::start(std::span<const EngramRowId> rows) {
   for (int table = 0; table < std::ssize(tables_); ++table) {
     for (size_t i = 0; i < rows.size(); ++i) {
       if (rows[i].table != table) continue;
-      step_[i] = {table, in_memory_ ? loaded_row(rows[i]) : cached_or_staged_row(rows[i])};
+      step_[i] = {table,
+                  in_memory_ ? source_.row(table, rows[i].row) : cached_or_staged_row(rows[i])};
     }
   }
   counters_.rows += rows.size();
+  if (in_memory_) counters_.hits += rows.size();
   if (reader_) reader_->start({staged_.ids(), static_cast<size_t>(staged_count_)}, staging_);
-}
-
-EngramRows::Parts EngramRows::loaded_row(EngramRowId id) {
-  ++counters_.hits;
-  const StoredMatrix& table = tables_[id.table];
-  Parts parts = loaded_[id.table];
-  for (int part = 0; part < part_count(table); ++part) {
-    parts[part] += id.row * part_of(table, part).row_stride;
-  }
-  return parts;
 }
 
 EngramRows::Parts EngramRows::cached_or_staged_row(EngramRowId id) {

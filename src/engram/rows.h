@@ -1,16 +1,14 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <vector>
 
 #include "base/arena.h"
-#include "checkpoint/stored.h"
 #include "engram/row_cache.h"
 #include "engram/row_index.h"
+#include "engram/tables.h"
 
 namespace lockstep {
 
@@ -30,14 +28,10 @@ struct EngramCounters {
 // Nothing is allocated after construction. Apart from decode(), call it from one thread at a time.
 class EngramRows {
  public:
-  // The budget that holds the tables in memory.
-  static uint64_t whole_bytes(std::span<const StoredMatrix> tables);
-
-  // Loads the tables if `budget` holds them, and otherwise spends it on the cache; zero will do.
-  // Beyond that it takes room for a step of `max_step_rows`, which is positive. On a counting
-  // arena it touches no file. The arena and the files must outlive this object.
-  EngramRows(std::span<const StoredMatrix> tables, uint64_t budget, int max_step_rows,
-             Arena& arena);
+  // Unless the tables are in memory it has a cache, which may be empty. Beyond that it takes room
+  // for a step of `max_step_rows`, which is positive. On a counting arena it touches no file. The
+  // arena and the tables must outlive this object.
+  EngramRows(const EngramTables& tables, uint64_t cache_bytes, int max_step_rows, Arena& arena);
   EngramRows(const EngramRows&) = delete;
   EngramRows& operator=(const EngramRows&) = delete;
   ~EngramRows();
@@ -56,26 +50,23 @@ class EngramRows {
   EngramCounters counters() const;
 
  private:
-  // Where the values and the scales of a table or a row start.
-  using Parts = std::array<const std::byte*, 2>;
+  using Parts = EngramTables::Parts;
   struct StepRow {
     int table;
     Parts parts;
   };
 
   void check_step(std::span<const EngramRowId> rows) const;
-  Parts loaded_row(EngramRowId id);
   Parts cached_or_staged_row(EngramRowId id);
   void cache_staged_rows();
 
-  std::vector<StoredMatrix> tables_;
+  const EngramTables& source_;
+  std::span<const StoredMatrix> tables_;
   bool in_memory_;
   size_t row_bytes_;  // of the longest
   int max_step_rows_;
   StepRow* step_;
   EngramCounters counters_;
-
-  std::vector<Parts> loaded_;  // by table, when in memory
 
   // The rows that a step misses are staged, and join the cache only as the next step starts. So
   // nothing that the step uses is evicted, however small the cache.

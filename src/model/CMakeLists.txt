@@ -3,4 +3,5 @@ lockstep_library(model
     layer_weights.cc layers.cc model.cc
     draft/drafter.cc draft/dspark.cc draft/mtp.cc
     v4/v4_model.cc v4/v4_weights.cc
-  USES lockstep_backend)
+    v41/cone_rows.cc v41/engram_stage.cc v41/v41_model.cc v41/v41_weights.cc
+  USES lockstep_backend lockstep_engram)

@@ -25,12 +25,16 @@ LayerWeights::LayerWeights(const Config& config, int layer_number, Rope layer_ro
   sinks = loader.vector(prefix + "attn.attn_sink");
 
   ffn_hc = load_hyper_connection(config, prefix + "hc_ffn", prefix + "ffn_norm.weight", loader);
+  const bool drafts = number >= config.layers && config.drafter == DrafterKind::kDspark &&
+                      config.architecture == Architecture::kV41;
+  const int chosen = drafts ? config.dspark.experts_per_token : config.experts_per_token;
   ffn.gate = {
       .weight = loader.matrix(prefix + "ffn.gate", kDeciding),
       .bias = number < config.hash_layers ? Vector{} : loader.vector(prefix + "ffn.gate.bias"),
       .layer = number,
-      .experts = config.experts,
-      .experts_per_token = config.experts_per_token};
+      .experts = drafts ? config.dspark.experts : config.experts,
+      .experts_per_token = chosen,
+      .normalizes = chosen > 1 || config.architecture == Architecture::kV4};
   ffn.w1 = loader.matrix(prefix + "ffn.shared_experts.w1", {Use::kExpertWidth});
   ffn.w3 = loader.matrix(prefix + "ffn.shared_experts.w3", {Use::kExpertWidth});
   ffn.w2 = loader.matrix(prefix + "ffn.shared_experts.w2", {Use::kOutputs});

@@ -14,16 +14,23 @@ List<T> join(std::vector<T>& joined, List<T> first, List<T> second) {
   return joined;
 }
 
+Buffer allocate_carry(const Config& config, Backend& backend) {
+  return config.architecture == Architecture::kV4 ? Buffer{}
+                                                  : backend.allocate({kStreams}, Scope::kOwner);
+}
+
 }  // namespace
 
 Layers::Layers(const Config& model_config, Backend& model_backend, const Capacity& capacity)
     : config(model_config),
       backend(model_backend),
       streams(backend.allocate({kStreams * config.hidden_size}, Scope::kOwner)),
+      carried(allocate_carry(config, backend)),
       x(backend.allocate_activations({config.hidden_size}, Scope::kOwner)),
       q_latent(backend.allocate_activations({config.q_rank}, Scope::kOwner)),
       collapsed(backend.allocate({config.hidden_size, 1, capacity.logit_rows}, Scope::kEveryone)),
       logits(backend.allocate({config.vocab_size, 1, capacity.logit_rows}, Scope::kHost)),
+      carried_within_(allocate_carry(config, backend)),
       kv_(backend.allocate({config.head_dim}, Scope::kEveryone)),
       heads_(backend.heads()) {
   matmuls_.reserve(kLongestList);
@@ -36,7 +43,9 @@ void Layers::embed(const Batch& batch, Table embedding) {
 
 void Layers::read_attention_input(const Batch& batch, const LayerWeights& layer) {
   backend.enter("hyper-connections", layer.number);
-  backend.read_streams(batch, streams, layer.attention_hc, x);
+  const bool first = layer.number == 0 || layer.number == config.layers;
+  backend.read_streams(batch, streams, layer.attention_hc,
+                       {first ? Buffer{} : carried, carried_within_}, x);
   observe(batch, "attention input", layer.number, x);
 }
 
@@ -55,8 +64,9 @@ void Layers::project_and_store(const Batch& batch, const LayerWeights& layer, Li
 
 void Layers::make_queries(const Batch& batch, const LayerWeights& layer, List<Matmul> more) {
   backend.enter("queries", layer.number);
-  const Matmul queries = {layer.wq_b, q_latent, heads_,
-                          HeadEpilogue{.rms = true, .rope = layer.rope}};
+  const Matmul queries = {
+      layer.wq_b, q_latent, heads_,
+      HeadEpilogue{.rms = config.architecture == Architecture::kV4, .rope = layer.rope}};
   backend.matmul(batch, join(matmuls_, {queries}, more));
   observe(batch, "queries", layer.number, heads_);
 }
@@ -74,7 +84,7 @@ void Layers::attend(const Batch& batch, const LayerWeights& layer, const Field& 
 
 void Layers::run_experts(const Batch& batch, const LayerWeights& layer, const HcWeights* next) {
   backend.enter("hyper-connections", layer.number);
-  backend.read_streams(batch, streams, layer.ffn_hc, x);
+  backend.read_streams(batch, streams, layer.ffn_hc, {carried_within_, carried}, x);
   observe(batch, "expert input", layer.number, x);
   backend.enter("router", layer.number);
   const Routes routes = backend.route(batch, x, layer.ffn.gate);
@@ -84,6 +94,7 @@ void Layers::run_experts(const Batch& batch, const LayerWeights& layer, const Hc
   const Buffer output = backend.experts(batch, x, layer.ffn, {streams, next});
   observe(batch, "experts", layer.number, output);
   observe(batch, "streams", layer.number, streams);
+  if (carried) observe(batch, "carried weights", layer.number, carried);
 }
 
 void Layers::run_window_layer(const Batch& batch, const LayerWeights& layer) {
@@ -102,7 +113,7 @@ void Layers::fill_window(const Batch& batch, const LayerWeights& layer, Activati
 Rows<const float> Layers::run_head(const Batch& batch, const HcWeights& mix, Weight head,
                                    List<int32_t> rows) {
   backend.enter("head", Timeline::kNoLayer);
-  backend.logits(batch, streams, {mix, head, collapsed, logits}, rows);
+  backend.logits(batch, streams, {mix, head, collapsed, logits, carried}, rows);
   return backend.read(batch.with_rows(static_cast<int>(rows.size())), logits).floats();
 }
 

@@ -43,7 +43,8 @@ class Layers {
   Backend& backend;
   Observer observer;
   const Buffer streams;
-  const Activations x;  // a sublayer's input
+  const Buffer carried;  // in V4.1, the weights with which the next layer collapses the streams
+  const Activations x;   // a sublayer's input
   const Activations q_latent;
   const Buffer collapsed;  // the head's mix of the streams, before its norm
   const Buffer logits;
@@ -51,6 +52,7 @@ class Layers {
  private:
   RowOp window_store(const LayerWeights& layer) const;
 
+  const Buffer carried_within_;  // from a layer's attention to its experts
   const Buffer kv_;
   const Activations heads_;
   std::vector<Matmul> matmuls_;

@@ -3,10 +3,13 @@
 // What the engine knows of a model.
 
 #include <memory>
+#include <optional>
 
 #include "backend/backend.h"
 #include "backend/weight_loader.h"
 #include "checkpoint/checkpoint.h"
+#include "engram/hash.h"
+#include "engram/rows.h"
 #include "lockstep/arithmetic.h"
 #include "model/draft/drafter.h"
 #include "model/observation.h"
@@ -19,7 +22,8 @@ class Model {
  public:
   virtual ~Model() = default;
 
-  // Runs the trunk, and stores the rows in the cache.
+  // Runs the trunk, and stores the rows in the cache. Rows before a chunk's aim.first_whole may
+  // stop early, and then have no logits.
   virtual void forward(const StepPlan& plan) = 0;
   // The logits of some rows of the last forward pass, at most capacity.logit_rows at a time. Only
   // the process that samples gets them.
@@ -27,6 +31,7 @@ class Model {
   // Null unless the model is drafting.
   virtual Drafter* drafter() = 0;
   virtual void set_observer(Observer observer) = 0;
+  virtual EngramCounters engram_counters() const { return {}; }
 };
 
 // A model's parameters as a back end's handles, and the layout of its cache. Any number of models
@@ -40,12 +45,13 @@ class ModelWeights {
     const PlanShape& plan_shape;
     bool drafting;
     Arena& arena;  // the host's
+    uint64_t engram_cache_bytes = 0;
   };
 
   virtual ~ModelWeights() = default;
 
   // Reads what the model looks up on the host.
-  virtual void read_tables(const Checkpoint& checkpoint) = 0;
+  virtual void read_tables(const Checkpoint& /*checkpoint*/) {}
   // Fills in what one row of a sequence of that length may see.
   virtual void bound_reach(int positions, Capacity& capacity) const = 0;
   virtual std::unique_ptr<Model> make_model(const Setting& setting) const = 0;
@@ -54,6 +60,9 @@ class ModelWeights {
   CacheSpec cache_spec;
   int32_t* hash_routes = nullptr;  // [hash layer, token, top-k]
   uint64_t trunk_matrix_bytes = 0;
+  // Whoever opens the checkpoint sets these, since the hash needs the tokenizer.
+  EngramTables engram_tables;
+  std::optional<EngramHash> engram_hash;
 };
 
 // Asks `loader` for the weights of the model that `config` describes. Reads nothing.

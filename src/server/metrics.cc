@@ -42,6 +42,9 @@ void write_statistics(const Statistics& engine, std::string& out) {
   write("spec_decode_draft_acceptance_rate", ratio(engine.accepted_drafts, drafts),
         "Share of drafts accepted since the start.");
   write("experts_read_from_disk_total", engine.experts_read_from_disk, "Experts read from disk.");
+  write("layer_rows_total", engine.layer_rows, "Rows computed, summed over the layers.");
+  write("engram_reads_from_disk_total", engine.engram_reads_from_disk, "Two for each row read.");
+  write("engram_wait_seconds_total", engine.engram_wait_seconds, "Time spent waiting for them.");
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace lockstep::testing {
 namespace {
 
 // Stops the engine's thread in a request's first output, so that a test need not race it.
-class Gate {
+class Turnstile {
  public:
   std::function<void()> hook() {
     return [this] {
@@ -58,7 +58,7 @@ class Api : public ::testing::Test {
 
   const Synthetic files_;
   Options options_ = small_options();
-  Gate gate_;
+  Turnstile gate_;
   std::optional<Engine> engine_;
 };
 

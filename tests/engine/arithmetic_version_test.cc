@@ -14,14 +14,17 @@ struct Fingerprint {
 
 // When a bit changes on purpose, raise kArithmeticVersion and record all of these again.
 constexpr uint32_t kRecordedVersion = 2;
-// By drafter, then by precision.
-constexpr Fingerprint kRecordedPrints[2][3] = {
+// By model, then by precision.
+constexpr Fingerprint kRecordedPrints[3][3] = {
     {{0x180b7ee99e22723f, 0x9ebc96c5a0d52c53},
      {0xa9facfb29508c2dc, 0x665d06ccdda28d5a},
      {0x1674aca2d8517a91, 0x6d00f6eb06e8f968}},
     {{0xe76161261b48f42e, 0xa02aa2b48982e2d9},
      {0x5faa8d6cef23eb83, 0xf74f382e9d4b05b1},
      {0xeec876c3d663c01d, 0x7394076b971e9978}},
+    {{0x84aae8e68ed7fbe6, 0x673555a571059994},
+     {0xcd656c6ca12a7b06, 0x1007398014bf3d76},
+     {0xc9a27a5a0a68fff2, 0x9ee94d383b8d3380}},
 };
 
 // Reads the first page of `tokens` back from the folder, as a later process would.
@@ -36,7 +39,9 @@ uint64_t stored_page_checksum(const LoadedModel& model, const std::filesystem::p
   using Parts = std::vector<std::span<std::byte>>;
   DiskCache disk(folder, model.options.cache_dir_size, model.cache_identity(folder));
   EXPECT_TRUE(disk.load(hold.keys[0], PagePart::kHistory, Parts{history}));
-  EXPECT_TRUE(disk.load(hold.keys[0], PagePart::kRestorePoint, Parts{window, state}));
+  const bool has_state = model.config().architecture == Architecture::kV4;
+  EXPECT_TRUE(disk.load(hold.keys[0], PagePart::kRestorePoint,
+                        has_state ? Parts{window, state} : Parts{window}));
   return checksum(history, checksum(window, checksum(state)));
 }
 
@@ -65,7 +70,8 @@ Fingerprint fingerprint_of(const Synthetic& files, Precision precision) {
 
 TEST(ArithmeticVersion, ChangesWheneverABitDoes) {
   EXPECT_EQ(kArithmeticVersion, kRecordedVersion) << "record the new version's checksums here";
-  const Config configs[] = {synth_preset("tiny"), ragged_config(DrafterKind::kDspark)};
+  const Config configs[] = {synth_preset("tiny"), ragged_config(DrafterKind::kDspark),
+                            ragged_v41_config()};
   for (size_t i = 0; i < std::size(configs); ++i) {
     const Synthetic files(configs[i]);
     for (const Precision precision : kAllPrecisions) {

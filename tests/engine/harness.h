@@ -47,6 +47,34 @@ inline Config ragged_config(DrafterKind drafter) {
   return config;
 }
 
+// The same for V4.1, with what the real layout lacks: Engram in the first layer and within the
+// cone, a window layer between two that share a choice, and a drafter that reads no further than
+// the last layer but one.
+inline Config ragged_v41_config() {
+  Config config = ragged_config(DrafterKind::kDspark);
+  config.architecture = Architecture::kV41;
+  config.norm_eps = 1e-20F;
+  config.hash_layers = 0;
+  config.layers = 6;
+  config.compress_ratios = {2, 2, 1, 1, 0, 1};
+  config.sharing = {.source_layers = {0, 2},
+                    .indexer_layers = {0, 2, 3},
+                    .candidate_layer = 2,
+                    .candidate_blocks = 3,
+                    .candidate_block_size = 4};
+  config.engram = {.layers = {0, 4},
+                   .table_rows = {},
+                   .max_ngram_size = 4,
+                   .heads = 3,
+                   .head_dim = 32,
+                   .vocab_size = 5000,
+                   .pad_token = 2};
+  config.dspark.target_layers = {2, 4};
+  config.dspark.experts = 5;
+  config.dspark.experts_per_token = 2;
+  return config;
+}
+
 // A random checkpoint on disk.
 class Synthetic {
  public:
@@ -70,10 +98,11 @@ inline Options small_options(Precision precision = Precision::kInt8) {
 }
 
 // The largest budget, in steps of a few experts, under which at most half of them are in memory.
+// Engram tables then stay on disk too.
 inline Options with_experts_on_disk(const std::filesystem::path& folder, Options options) {
   options.kv_cache_memory = 16 << 20;
   const MemoryPlan roomy = LoadedModel(folder, options).plan;
-  options.memory = roomy.total() - roomy.expert_bytes / 2;
+  options.memory = roomy.total() - roomy.engram_bytes - roomy.expert_bytes / 2;
   for (;; *options.memory -= roomy.expert_bytes / 8) {
     const MemoryPlan plan = LoadedModel(folder, options).plan;
     if (2 * plan.expert_slots <= plan.experts) return options;
@@ -91,6 +120,8 @@ struct Way {
   int history_pages = 0;  // 0 for plenty
   int restore_points = 16;
   std::filesystem::path cache_dir{};
+  bool full_pass = false;  // leaves V4.1's cone out
+  BackendWrapper wrap_backend{};
   decltype(RunConfig::wrap_store) wrap_store{};
 };
 
@@ -133,6 +164,8 @@ class TestModel {
     run_config.cache_dir = way.cache_dir;
     run_config.wrap_store = way.wrap_store;
     SchedulerConfig& scheduler_config = run_config.scheduler_config;
+    if (way.wrap_backend) run_config.wrap_backend = way.wrap_backend;
+    if (way.full_pass) scheduler_config.cone = {};
     scheduler_config.max_rows = way.rows;
     scheduler_config.max_sequences = way.sequences;
     scheduler_config.max_depth = way.depth;
@@ -257,8 +290,9 @@ inline Output answer(Engine& engine, Request request) {
 
 namespace lockstep {
 
-inline void PrintTo(DrafterKind drafter, std::ostream* out) {
-  *out << std::array{"none", "MTP", "DSpark"}[static_cast<int>(drafter)];
+inline void PrintTo(const Config& config, std::ostream* out) {
+  *out << (config.architecture == Architecture::kV41 ? "V41" : "V4")
+       << std::array{"", "WithMtp", "WithDspark"}[static_cast<int>(config.drafter)];
 }
 
 inline void PrintTo(const Token& token, std::ostream* out) {

@@ -52,7 +52,7 @@ TEST(Shapes, TheIndexerChoosesAsManyAsTheCheckpointSays) {
   }
 }
 
-class Invariance : public ::testing::TestWithParam<DrafterKind> {
+class Invariance : public ::testing::TestWithParam<Config> {
  protected:
   static Options long_context() {
     Options options = small_options();
@@ -81,9 +81,9 @@ class Invariance : public ::testing::TestWithParam<DrafterKind> {
     return sequence;
   }
 
-  const Synthetic files_{ragged_config(GetParam())};
+  const Synthetic files_{GetParam()};
   TestModel model_{files_.folder(), long_context()};
-  const std::unique_ptr<EngineCore> plain_ = model_.traced_core();
+  const std::unique_ptr<EngineCore> plain_ = model_.traced_core({.full_pass = true});
 };
 
 TEST_P(Invariance, ShortPromptsCutAnywhere) {
@@ -98,7 +98,7 @@ TEST_P(Invariance, ShortPromptsCutAnywhere) {
 TEST_P(Invariance, SlowALongPromptCutAnywhere) {
   const Tokens prompt = random_tokens(2051, 1);
   const std::vector<Token> expected = plain_reply(prompt, greedy_sampling(8));
-  for (const int rows : {2051, 2048, 127, GetParam() == DrafterKind::kMtp ? 3 : 1}) {
+  for (const int rows : {2051, 2048, 127, GetParam().drafter == DrafterKind::kMtp ? 3 : 1}) {
     const auto core = model_.core({.rows = rows, .depth = std::min(2, rows - 1)});
     EXPECT_EQ(model_.run(*core, prompt, greedy_sampling(8))->reply, expected) << rows;
   }
@@ -254,14 +254,17 @@ TEST_P(Invariance, AnEntryWithoutDrafterStateIsComputedAgain) {
     return model_.run(*core, prompt, hot_sampling(8, 1))->usage.cached_tokens;
   };
   EXPECT_EQ(cached_at(0), 0);
-  EXPECT_EQ(cached_at(2), 0);
+  // V4.1 keeps the history, and rebuilds its windows.
+  EXPECT_EQ(cached_at(2), GetParam().architecture == Architecture::kV41 ? kPageTokens : 0);
   EXPECT_EQ(cached_at(2), kPageTokens);
   EXPECT_EQ(cached_at(0), kPageTokens);
   EXPECT_GT(model_.ledger.drafts_compared, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Drafter, Invariance,
-                         ::testing::Values(DrafterKind::kMtp, DrafterKind::kDspark));
+INSTANTIATE_TEST_SUITE_P(Ragged, Invariance,
+                         ::testing::Values(ragged_config(DrafterKind::kMtp),
+                                           ragged_config(DrafterKind::kDspark),
+                                           ragged_v41_config()));
 
 }  // namespace
 }  // namespace lockstep::testing

@@ -10,10 +10,16 @@ namespace {
 
 struct Subject {
   bool tiny;
+  bool v41;
   Precision precision;
 };
 
 void PrintTo(const Subject& subject, std::ostream* out) { *out << name_of(subject.precision); }
+
+Config config_of(const Subject& subject) {
+  if (subject.v41) return ragged_v41_config();
+  return subject.tiny ? synth_preset("tiny") : ragged_config(DrafterKind::kDspark);
+}
 
 class SameBits : public ::testing::TestWithParam<Subject> {
  protected:
@@ -61,8 +67,7 @@ class SameBits : public ::testing::TestWithParam<Subject> {
     expect_plain_result(model_, *model_.traced_core(way));
   }
 
-  const Synthetic files_{GetParam().tiny ? synth_preset("tiny")
-                                         : ragged_config(DrafterKind::kDspark)};
+  const Synthetic files_{config_of(GetParam())};
   TestModel model_{files_.folder(), small_options(GetParam().precision)};
   Tokens prompt_ = random_tokens(123, 1);
   std::function<void()> before_step_;
@@ -140,6 +145,7 @@ TEST_P(SameBits, WithExpertsOnDisk) {
   const auto core = streamed.core({.rows = 50, .depth = kDepth});
   expect_plain_result(streamed, *core);
   EXPECT_GT(core->statistics().experts_read_from_disk, streamed.loaded.plan.experts);
+  EXPECT_EQ(core->statistics().engram_reads_from_disk > 0, GetParam().v41);
 }
 
 // All ones is not a number, so a read of a row that the step did not write spoils the result.
@@ -175,11 +181,17 @@ TEST_P(SameBits, WithUnusedRowsPoisoned) {
 }
 
 auto subjects(bool tiny) {
-  return ::testing::Values(Subject{tiny, Precision::kInt8}, Subject{tiny, Precision::kF32},
-                           Subject{tiny, Precision::kF32Plain});
+  return ::testing::Values(Subject{tiny, false, Precision::kInt8},
+                           Subject{tiny, false, Precision::kF32},
+                           Subject{tiny, false, Precision::kF32Plain});
 }
 
 INSTANTIATE_TEST_SUITE_P(RaggedDspark, SameBits, subjects(false));
+INSTANTIATE_TEST_SUITE_P(RaggedV41, SameBits,
+                         ::testing::Values(Subject{false, true, Precision::kInt8}));
+INSTANTIATE_TEST_SUITE_P(SlowRaggedV41, SameBits,
+                         ::testing::Values(Subject{false, true, Precision::kF32},
+                                           Subject{false, true, Precision::kF32Plain}));
 INSTANTIATE_TEST_SUITE_P(SlowTiny, SameBits, subjects(true));
 
 }  // namespace

@@ -109,16 +109,16 @@ TEST(Simulation, ThousandsOfRequestsEndWithThePlainResult) {
   }
 }
 
-void simulate_on(const Config& config, int arrivals) {
+void simulate_on(const Config& config, int arrivals, int pages = 3) {
   const Synthetic files(config);
   Options options = small_options();
-  options.max_model_len = 3 * kPageTokens;
+  options.max_model_len = pages * kPageTokens;
   TestModel model(files.folder(), options);
   const auto core = model.traced_core({.rows = 70,
                                        .sequences = 4,
                                        .depth = 4,
                                        .caching = true,
-                                       .history_pages = 4,
+                                       .history_pages = pages + 1,
                                        .restore_points = 3});
   Crowd crowd(1, *options.max_model_len, 40);
   crowd.run(
@@ -133,7 +133,7 @@ void simulate_on(const Config& config, int arrivals) {
         core->scheduler().audit();
         return !core->idle();
       });
-  const auto plain = model.core();
+  const auto plain = model.core({.full_pass = true});
   const int cancelled = crowd.check([&](const Sequence& sequence) {
     const Tokens prompt = joined(sequence.known().first(sequence.settings.prompt_length), {});
     return model.run(*plain, prompt, *sequence.sampling)->reply;
@@ -142,6 +142,8 @@ void simulate_on(const Config& config, int arrivals) {
 }
 
 TEST(Simulation, OnADsparkModel) { simulate_on(ragged_config(DrafterKind::kDspark), 50); }
+
+TEST(Simulation, SlowOnAV41Model) { simulate_on(ragged_v41_config(), 80, 5); }
 
 TEST(Simulation, SlowOnTheTinyModel) { simulate_on(synth_preset("tiny"), 100); }
 

@@ -151,14 +151,30 @@ int cached_pages(const File& file) {
   return std::ranges::count_if(pages, [](unsigned char page) { return page & 1; });
 }
 
+EngramTables loaded_within(std::span<const StoredMatrix> stored, uint64_t budget, Arena& arena) {
+  EngramTables tables(stored);
+  if (budget >= tables.whole_bytes()) tables.load(arena);
+  return tables;
+}
+
+// Has the tables in memory if the budget holds them, and otherwise spends it on the cache.
+class Store : private EngramTables, public EngramRows {
+ public:
+  Store(std::span<const StoredMatrix> stored, uint64_t budget, int max_step_rows, Arena& arena)
+      : EngramTables(loaded_within(stored, budget, arena)),
+        EngramRows(static_cast<const EngramTables&>(*this), budget, max_step_rows, arena) {}
+
+  using EngramRows::in_memory;
+};
+
 TEST(EngramRows, EveryBudgetGivesThePlainDecoding) {
   for (const int width : {64, 256}) {
     const Tables tables(700, width);
-    const uint64_t whole = EngramRows::whole_bytes(tables.stored());
+    const uint64_t whole = EngramTables(tables.stored()).whole_bytes();
     for (const uint64_t budget : {uint64_t{0}, uint64_t{700}, whole / 8, whole - 1, whole}) {
       SCOPED_TRACE(budget);
       Arena arena;
-      EngramRows store(tables.stored(), budget, 1400, arena);
+      Store store(tables.stored(), budget, 1400, arena);
       EXPECT_EQ(store.in_memory(), budget == whole);
       std::mt19937 random(budget);
       for (const int count : {1, 48, 0, 600, 48, 300, 48}) {
@@ -180,7 +196,7 @@ TEST(EngramRows, ReadsRowsAcrossTablesOfTheRealSize) {
   }
   const Tables tables(kRows, 256, ids);
   Arena arena;
-  EngramRows store(tables.stored(), kMiB, 80, arena);
+  Store store(tables.stored(), kMiB, 80, arena);
   tables.expect_step(store, ids);
   tables.expect_step(store, ids);
   EXPECT_EQ(store.counters().hits, 80);
@@ -189,7 +205,7 @@ TEST(EngramRows, ReadsRowsAcrossTablesOfTheRealSize) {
 TEST(EngramRows, ReadsEachMissingRowOnce) {
   const Tables tables(100, 256);
   Arena arena;
-  EngramRows store(tables.stored(), 10000, 8, arena);
+  Store store(tables.stored(), 10000, 8, arena);
   tables.expect_step(store, {{0, 5}, {1, 5}, {0, 5}, {0, 5}});
   // Row 13 lies across two blocks.
   tables.expect_step(store, {{1, 5}, {0, 13}, {1, 5}});
@@ -204,7 +220,7 @@ TEST(EngramRows, ReadsEachMissingRowOnce) {
 TEST(EngramRows, RowsInUseOutlastThoseThatComeOnce) {
   const Tables tables(400, 64);
   Arena arena;
-  EngramRows store(tables.stored(), 4000, 16, arena);
+  Store store(tables.stored(), 4000, 16, arena);
   for (uint32_t step = 0; step < 60; ++step) {
     RowIds ids = Tables::run(0, 4);
     std::ranges::copy(Tables::run(4 + 4 * step, 4), std::back_inserter(ids));
@@ -219,7 +235,7 @@ TEST(EngramRows, RowsInUseOutlastThoseThatComeOnce) {
 TEST(EngramRows, AStepMayBeAbandoned) {
   const Tables tables(500, 64);
   Arena arena;
-  EngramRows store(tables.stored(), 60000, 600, arena);
+  Store store(tables.stored(), 60000, 600, arena);
   store.start(Tables::run(0, 300));
   tables.expect_step(store, Tables::run(200, 300));
   EXPECT_EQ(store.counters().hits, 200);
@@ -229,7 +245,7 @@ TEST(EngramRows, AStepMayBeAbandoned) {
 TEST(EngramRows, ThreadsDecodeOneTableWhileTheOtherIsAwaited) {
   const Tables tables(500, 256);
   Arena arena;
-  EngramRows store(tables.stored(), 0, 1000, arena);
+  Store store(tables.stored(), 0, 1000, arena);
   const RowIds ids = Tables::run(0, 500);
   store.start(ids);
   store.wait(0);
@@ -245,7 +261,7 @@ TEST(EngramRows, ACountingArenaTellsTheSizeWithoutFiles) {
   const std::vector<StoredMatrix> shapes(2, table_in(nullptr, 700, 256));
   const auto bytes_with = [](const auto& stored, uint64_t budget, Arena::Mode mode) {
     Arena arena(mode);
-    const EngramRows store(stored, budget, 48, arena);
+    const Store store(stored, budget, 48, arena);
     return arena.bytes();
   };
   const uint64_t staging = bytes_with(shapes, 0, Arena::Mode::kCount);
@@ -265,7 +281,7 @@ TEST(EngramRows, StepsAllocateNothing) {
   const Tables tables(300, 256);
   for (const uint64_t budget : {uint64_t{20000}, kAmple}) {
     Arena arena;
-    EngramRows store(tables.stored(), budget, 48, arena);
+    Store store(tables.stored(), budget, 48, arena);
     std::mt19937 random(3);
     std::array<float, 256> row{};
     for (int step = 0; step < 10; ++step) {
@@ -285,30 +301,28 @@ TEST(EngramRows, LeavesNothingInThePageCache) {
   const File& file = *tables.stored()[0].values.file;
   tables.writer(0).sync();
   ::posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
-  if (cached_pages(file) > 0) GTEST_SKIP() << "skipped: the temporary folder is in memory";
+  // All of them, if the temporary folder is in memory.
+  const int before = cached_pages(file);
   Arena arena;
-  EngramRows store(tables.stored(), 0, 4000, arena);
+  Store store(tables.stored(), 0, 4000, arena);
   tables.expect_step(store, Tables::run(0, 2000));
-  EXPECT_EQ(cached_pages(file), 0);
-  const EngramRows loaded(tables.stored(), kAmple, 1, arena);
-  EXPECT_EQ(cached_pages(file), 0);
+  EXPECT_EQ(cached_pages(file), before);
+  const Store loaded(tables.stored(), kAmple, 1, arena);
+  EXPECT_EQ(cached_pages(file), before);
 }
 
 TEST(EngramRows, RefusesATruncatedFileAtTheStart) {
   const Tables tables(100, 64);
   tables.writer(1).resize(668 + 100 * 66 - 1);
-  for (const uint64_t budget : {uint64_t{0}, kAmple}) {
-    Arena arena;
-    const std::string error = error_of([&] { EngramRows(tables.stored(), budget, 1, arena); });
-    EXPECT_CONTAINS(error, tables.path(1).string() + " is truncated");
-    EXPECT_CONTAINS(error, "embed.scale ends at byte 7268. Download the file again.");
-  }
+  const std::string error = error_of([&] { EngramTables(tables.stored()).check_lengths(); });
+  EXPECT_CONTAINS(error, tables.path(1).string() + " is truncated");
+  EXPECT_CONTAINS(error, "embed.scale ends at byte 7268. Download the file again.");
 }
 
 TEST(EngramRows, SurvivesAFileThatShrinks) {
   const Tables tables(300, 256);
   Arena arena;
-  EngramRows store(tables.stored(), 150000, 400, arena);
+  Store store(tables.stored(), 150000, 400, arena);
   tables.expect_step(store, Tables::run(0, 10));
 
   tables.writer(1).resize(668 + 300 * 256 + 100 * 8);
@@ -328,7 +342,7 @@ TEST(EngramRows, SurvivesAFileThatShrinks) {
 TEST(EngramRows, KeepsNothingFromAFileThatChanged) {
   const Tables tables(300, 256);
   Arena arena;
-  EngramRows store(tables.stored(), 100000, 20, arena);
+  Store store(tables.stored(), 100000, 20, arena);
   const RowIds ids = {{0, 1}, {0, 2}};
   tables.writer(0).write(668, std::vector<std::byte>(1024, std::byte{1}));
   tables.set_date(0, 5);
@@ -345,7 +359,7 @@ TEST(EngramRows, KeepsNothingFromAFileThatChanged) {
 TEST(EngramRows, RefusesAStepThatItCannotServe) {
   const Tables tables(100, 64);
   Arena arena;
-  EngramRows store(tables.stored(), 0, 4, arena);
+  Store store(tables.stored(), 0, 4, arena);
   EXPECT_CONTAINS(error_of([&] { store.start(Tables::run(0, 3)); }), "6 Engram rows, but has room");
   EXPECT_CONTAINS(error_of([&] { store.start(Tables::run(99, 2)); }), "table 1 has no row 100");
   EXPECT_CONTAINS(error_of([&] { store.start(RowIds{{2, 0}}); }), "table 2 has no row 0");
@@ -356,7 +370,8 @@ TEST(EngramRows, RefusesAnotherFormatByName) {
   std::vector stored = {table_in(nullptr, 64, 64)};
   stored[0].scales->tile.rows = 32;
   Arena arena(Arena::Mode::kCount);
-  EXPECT_CONTAINS(error_of([&] { EngramRows(stored, 0, 1, arena); }), "embed.weight is not E4M3");
+  EXPECT_CONTAINS(error_of([&] { const EngramTables refused(stored); }),
+                  "embed.weight is not E4M3");
 }
 
 }  // namespace

@@ -21,6 +21,13 @@ inline Config grouped_config(int groups, DrafterKind drafter = DrafterKind::kMtp
   return config;
 }
 
+inline Config grouped_v41_config(int groups) {
+  Config config = ragged_v41_config();
+  config.heads = config.output_groups = groups;
+  config.expert_width = 288;
+  return config;
+}
+
 // What one rank is started with.
 struct Member {
   std::filesystem::path folder;

@@ -4,17 +4,17 @@
 // no shard, cache or rounding. It shares no arithmetic with the engine.
 
 #include <map>
-#include <numbers>
 #include <numeric>
 
 #include "checkpoint/safetensors/safetensors_checkpoint.h"
 #include "kernels/plain_floats.h"
+#include "support/plain_math.h"
 
 namespace lockstep::testing {
 
 class PlainAttention {
  public:
-  using Vector = std::vector<double>;
+  using Vector = plain::Vector;
 
   PlainAttention(const SafetensorsCheckpoint& checkpoint, int layer)
       : checkpoint_(checkpoint),
@@ -37,44 +37,26 @@ class PlainAttention {
     const Vector queries = times("wq_b", latent);
     Vector heads;
     for (int head = 0; head < config_.heads; ++head) {
-      const Vector query = rotated(rms(part(queries, head, config_.head_dim)), position);
-      const Vector output = rotated(attend(query, visible, values("attn_sink")[head]), -position);
+      const Vector query = rotated(rms(plain::part(queries, head, config_.head_dim)), position);
+      const Vector output =
+          rotated(plain::attend(query, visible, values("attn_sink")[head]), -position);
       heads.insert(heads.end(), output.begin(), output.end());
     }
     const int group_width = config_.heads / config_.output_groups * config_.head_dim;
     Vector groups(size_t{1} * config_.output_groups * config_.output_rank);
     for (int row = 0; row < std::ssize(groups); ++row) {
-      groups[row] = dot(part(values("wo_a.weight"), row, group_width),
-                        part(heads, row / config_.output_rank, group_width));
+      groups[row] = plain::dot(plain::part(values("wo_a.weight"), row, group_width),
+                               plain::part(heads, row / config_.output_rank, group_width));
     }
     return times("wo_b", groups);
   }
 
  private:
-  using View = std::span<const double>;
-
   struct Compressed {
     std::vector<Vector> values;  // by token
     std::vector<Vector> logits;
     std::vector<Vector> made;  // by entry
   };
-
-  static View part(View whole, int index, size_t size) { return whole.subspan(index * size, size); }
-  static double dot(View a, View b) {
-    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
-  }
-
-  static Vector attend(const Vector& query, const std::vector<Vector>& rows, double sink) {
-    Vector sum(query.size());
-    double total = std::exp(sink);
-    for (const Vector& row : rows) {
-      const double weight = std::exp(dot(query, row) / std::sqrt(query.size()));
-      total += weight;
-      for (size_t i = 0; i < sum.size(); ++i) sum[i] += weight * row[i];
-    }
-    for (double& value : sum) value /= total;
-    return sum;
-  }
 
   const Vector& values(const std::string& name) {
     Vector& made = tensors_[name];
@@ -103,15 +85,14 @@ class PlainAttention {
   Vector times(const std::string& name, const Vector& x) {
     const Vector& matrix = values(name + ".weight");
     Vector y(matrix.size() / x.size());
-    for (int row = 0; row < std::ssize(y); ++row) y[row] = dot(part(matrix, row, x.size()), x);
+    for (int row = 0; row < std::ssize(y); ++row)
+      y[row] = plain::dot(plain::part(matrix, row, x.size()), x);
     return y;
   }
 
-  Vector rms(View x) const {
-    const double size = std::sqrt(dot(x, x) / static_cast<double>(x.size()) + config_.norm_eps);
-    Vector y(x.begin(), x.end());
-    for (double& value : y) value /= size;
-    return y;
+  Vector rms(plain::View x) const { return plain::rms(x, config_.norm_eps); }
+  Vector rotated(plain::View x, int position) const {
+    return plain::rotated(x, position, config_, ratio_ > 0);
   }
 
   Vector norm(const Vector& x, const std::string& name) {
@@ -120,36 +101,12 @@ class PlainAttention {
     return y;
   }
 
-  double frequency(int pair) const {
-    if (ratio_ == 0) return std::pow(config_.rope_theta, -pair / 32.0);
-    const double theta = config_.compress_rope_theta;
-    const YarnConfig& yarn = config_.yarn;
-    const auto pair_with = [&](double turns) {
-      return 32 * std::log(yarn.original_max_positions / (2 * std::numbers::pi * turns)) /
-             std::log(theta);
-    };
-    const double low = std::max(std::floor(pair_with(yarn.beta_fast)), 0.0);
-    const double high = std::min(std::ceil(pair_with(yarn.beta_slow)), 63.0);
-    const double ramp = std::clamp((pair - low) / (high - low), 0.0, 1.0);
-    return std::pow(theta, -pair / 32.0) * (1 - ramp + ramp / yarn.factor);
-  }
-
-  Vector rotated(View x, int position) const {
-    Vector y(x.begin(), x.end());
-    for (int pair = 0; pair < kRotaryDims / 2; ++pair) {
-      const size_t i = x.size() - kRotaryDims + size_t{2} * pair;
-      const double angle = position * frequency(pair);
-      y[i] = x[i] * std::cos(angle) - x[i + 1] * std::sin(angle);
-      y[i + 1] = x[i] * std::sin(angle) + x[i + 1] * std::cos(angle);
-    }
-    return y;
-  }
-
   void compress(const std::string& name, const Vector& x, Compressed& state) {
     const int position = static_cast<int>(state.values.size());
     state.values.push_back(times(name + "wkv", x));
     Vector& logits = state.logits.emplace_back(times(name + "wgate", x));
-    std::ranges::transform(logits, part(values(name + "ape"), position % ratio_, logits.size()),
+    std::ranges::transform(logits,
+                           plain::part(values(name + "ape"), position % ratio_, logits.size()),
                            logits.begin(), std::plus());
     if ((position + 1) % ratio_ != 0) return;
 
@@ -180,9 +137,9 @@ class PlainAttention {
     const Vector weights = times("indexer.weights_proj", x);
     Vector scores(entries.size());
     for (int head = 0; head < config_.index_heads; ++head) {
-      const Vector query = rotated(part(queries, head, kIndexDims), position);
+      const Vector query = rotated(plain::part(queries, head, kIndexDims), position);
       for (const int entry : entries)
-        scores[entry] += weights[head] * std::max(0.0, dot(query, keys_.made[entry]));
+        scores[entry] += weights[head] * std::max(0.0, plain::dot(query, keys_.made[entry]));
     }
     std::ranges::sort(entries, {}, [&](int entry) { return std::pair(-scores[entry], entry); });
     entries.resize(config_.index_topk);

@@ -88,6 +88,25 @@ TEST(OnRanks, WithDsparkDrafts) {
   expect_one_ranks_results(grouped_config(4, DrafterKind::kDspark), {2, 4}, 4);
 }
 
+TEST(OnRanks, V41WithItsConeCandidatesAndDrafts) {
+  expect_one_ranks_results(grouped_v41_config(6), {2, 3}, 4);
+}
+
+TEST(OnRanks, SlowV41RebuildsItsWindowsAfterAnEdit) {
+  const Synthetic files(grouped_v41_config(4));
+  const Tokens first = random_tokens(5 * kPageTokens, 1);
+  const Tokens edited = joined(std::span(first).first(3 * kPageTokens + 5), random_tokens(150, 2));
+  TestModel alone(files.folder());
+  const Recorded expected = alone.run(*alone.core({.full_pass = true}), edited, hot_sampling(8, 1));
+  with_model_on(std::vector<Member>(2, {files.folder()}), [&](TestModel& model) {
+    const auto core = model.core({.depth = 2, .caching = true});
+    model.run(*core, first, greedy_sampling(1));
+    const Recorded made = model.run(*core, edited, hot_sampling(8, 1));
+    EXPECT_EQ(made->reply, expected->reply);
+    EXPECT_EQ(made->usage.cached_tokens, 3 * kPageTokens);
+  });
+}
+
 TEST(OnRanks, SlowWithItsOwnIsaAndThreadsOnEachRank) {
   const Synthetic files(grouped_config(4));
   const std::vector<Isa> isas = supported_isas();

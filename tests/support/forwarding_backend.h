@@ -25,9 +25,15 @@ class ForwardingBackend : public Backend {
   void embed(const Batch& batch, Table table, List<int32_t> ids, Buffer out) override {
     inner_.embed(batch, table, ids, out);
   }
+  void upload(const Batch& batch, const RowSource& source, Activations out) override {
+    inner_.upload(batch, source, out);
+  }
+  void add_engram(const Batch& batch, const EngramGate& gate) override {
+    inner_.add_engram(batch, gate);
+  }
   void read_streams(const Batch& batch, Buffer streams, const HcWeights& weights,
-                    Activations out) override {
-    inner_.read_streams(batch, streams, weights, out);
+                    const Carry& carry, Activations out) override {
+    inner_.read_streams(batch, streams, weights, carry, out);
   }
   void matmul(const Batch& batch, List<Matmul> matmuls) override { inner_.matmul(batch, matmuls); }
   void map_rows(const Batch& batch, List<RowOp> ops) override { inner_.map_rows(batch, ops); }

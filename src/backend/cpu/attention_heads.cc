@@ -32,7 +32,6 @@ class AttentionHeads::View {
         attention(of_attention),
         values(batch.buffers.activations(attention.heads)),
         sinks(batch.weights[attention.sinks]),
-        format(std::get<RowFormat>(attention.window.format)),
         chosen_(attention.chosen ? batch.buffers.indices(attention.chosen) : Rows<int32_t>{}) {}
 
   int count(int row) const {
@@ -61,13 +60,12 @@ class AttentionHeads::View {
   const Attention& attention;
   const CpuActivations values;
   const float* const sinks;
-  const RowFormat format;
 
- private:
   int in_window(int row) const {
     return Range{batch.plan.window_firsts[row], batch.plan.window_lasts[row] + 1}.size();
   }
 
+ private:
   Rows<int32_t> chosen_;
 };
 
@@ -115,10 +113,12 @@ AttentionJob AttentionHeads::job(const View& view, int row, Range heads, Range v
           .sinks = view.sinks + heads.begin,
           .head_count = heads.size(),
           .dims = dims,
-          .format = view.format,
+          .format = std::get<RowFormat>(view.attention.window.format),
           .rows = visible_[thread],
           .row_count = visible.size(),
-          .scratch = kernel_scratch_[thread]};
+          .scratch = kernel_scratch_[thread],
+          .entries = std::clamp(visible.end - view.in_window(row), 0, visible.size()),
+          .entry_format = std::get<RowFormat>(view.attention.entries.format)};
 }
 
 void AttentionHeads::run_whole(const View& view) const {

@@ -123,9 +123,17 @@ void CpuBackend::embed(const Batch& batch, Table table, List<int32_t> ids, Buffe
   embed_rows(on(batch), table, ids, out);
 }
 
+void CpuBackend::upload(const Batch& batch, const RowSource& source, Activations out) {
+  upload_rows(on(batch), source, out);
+}
+
+void CpuBackend::add_engram(const Batch& batch, const EngramGate& gate) {
+  run_engram_gate(on(batch), gate);
+}
+
 void CpuBackend::read_streams(const Batch& batch, Buffer streams, const HcWeights& weights,
-                              Activations out) {
-  residual_.read(on(batch), buffers_.floats(streams), weights, buffers_.activations(out));
+                              const Carry& carry, Activations out) {
+  residual_.read(on(batch), buffers_.floats(streams), weights, carry, buffers_.activations(out));
 }
 
 void CpuBackend::matmul(const Batch& batch, List<Matmul> matmuls) {
@@ -159,6 +167,7 @@ Routes CpuBackend::route(const Batch& batch, Activations x, const Gate& gate) {
 Buffer CpuBackend::experts(const Batch& batch, Activations x, const ExpertLayer& layer,
                            const StreamWrite& write) {
   const CpuBatch cpu = on(batch);
+  if (layer.gate.layer < config_.layers) layer_rows_ += batch.rows;
   return moe_.run(cpu, buffers_.activations(x), layer, residual_.writer(cpu, write));
 }
 
@@ -186,7 +195,7 @@ void CpuBackend::write_page(PoolId pool, int32_t page, std::span<const std::byte
 }
 
 WorkCounters CpuBackend::counters() const {
-  return {matmuls_.bytes_read(), matmuls_.multiply_adds(), exchange_.collectives(),
+  return {matmuls_.bytes_read(), matmuls_.multiply_adds(), layer_rows_, exchange_.collectives(),
           exchange_.bytes_sent()};
 }
 

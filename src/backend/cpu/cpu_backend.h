@@ -27,8 +27,10 @@ class CpuBackend final : public Backend {
   Batch keep_rows(const StepPlan& plan, List<int32_t> rows, List<Buffer> buffers) override;
 
   void embed(const Batch& batch, Table table, List<int32_t> ids, Buffer out) override;
+  void upload(const Batch& batch, const RowSource& source, Activations out) override;
+  void add_engram(const Batch& batch, const EngramGate& gate) override;
   void read_streams(const Batch& batch, Buffer streams, const HcWeights& weights,
-                    Activations out) override;
+                    const Carry& carry, Activations out) override;
   void matmul(const Batch& batch, List<Matmul> matmuls) override;
   void map_rows(const Batch& batch, List<RowOp> ops) override;
   void compress(const Batch& batch, List<Compressor> compressors) override;
@@ -70,6 +72,7 @@ class CpuBackend final : public Backend {
   OutputPath output_;
   Moe moe_;
   CpuHead head_;
+  uint64_t layer_rows_ = 0;
 };
 
 }  // namespace lockstep

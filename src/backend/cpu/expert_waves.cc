@@ -36,14 +36,14 @@ void ExpertWaves::expect_later_layers(const CpuBatch& batch, int first_layer) {
   for (int layer = first_layer; layer < config.hash_layers; ++layer) {
     const int32_t* experts = batch.plan.hash_experts_of(layer, 0);
     for (int i = 0; i < pairs && std::ssize(later_) < config.experts; ++i) {
-      const int32_t id = layer * config.experts + experts[i];
+      const int32_t id = store_.first_id(layer) + experts[i];
       if (std::ranges::find(later_, id) == later_.end()) later_.push_back(id);
     }
   }
   if (later_.empty() && first_layer < config.layers &&
       pairs >= kPairsThatNeedAll * config.experts) {
     for (int expert = 0; expert < config.experts; ++expert)
-      later_.push_back(first_layer * config.experts + expert);
+      later_.push_back(store_.first_id(first_layer) + expert);
   }
 }
 
@@ -71,7 +71,7 @@ void ExpertWaves::begin_layer(const CpuBatch& batch, const ExpertLayer& layer) {
   for (int expert = 0; expert <= experts; ++expert) {
     const int first = router_.first_pair(expert);
     const int pairs = router_.first_pair(expert + 1) - first;
-    const int32_t id = expert < experts ? layer.gate.layer * experts + expert : kSharedId;
+    const int32_t id = expert < experts ? store_.first_id(layer.gate.layer) + expert : kSharedId;
     if (pairs > 0) waiting_.push_back({id, first, pairs});
   }
   if (batch.sharding.place.ranks > 1 && fewest_slots_ != INT_MAX) {

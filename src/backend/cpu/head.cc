@@ -17,12 +17,19 @@ void CpuHead::run(const CpuBatch& batch, Rows<float> streams, const Head& head,
   const Rows<float> collapsed = batch.buffers.floats(head.collapsed);
   const MixConstants constants = {weights[head.mix.base], weights[head.mix.scale], config.hc_eps,
                                   0};
-  batch.matmuls.run(batch.context,
-                    {&weights[head.mix.fn], {streams, {}, 0}, gates_, count, rows.data()});
+  if (!head.carried) {
+    batch.matmuls.run(batch.context,
+                      {&weights[head.mix.fn], {streams, {}, 0}, gates_, count, rows.data()});
+  }
   batch.for_rows({0, count}, [&](int i) {
     const float* source = streams[rows[i]];
-    const float norm = kernels.inverse_rms(source, kStreams * config.hidden_size, config.norm_eps);
-    head_coefficients(kernels, constants, norm, gates_[i]);
+    if (head.carried) {
+      std::copy_n(batch.buffers.floats(head.carried)[rows[i]], kStreams, gates_[i]);
+    } else {
+      const float norm =
+          kernels.inverse_rms(source, kStreams * config.hidden_size, config.norm_eps);
+      head_coefficients(kernels, constants, norm, gates_[i]);
+    }
     collapse_streams(kernels, source, gates_[i], config.hidden_size, collapsed[i]);
     batch.normalize(collapsed[i], weights[head.mix.norm], config.hidden_size,
                     normalized_.values[i]);

@@ -14,6 +14,8 @@ static_assert(kStreams == kMixStreams);
 // The padding after the logits has room for the sum of squares.
 constexpr int kShareFloats = round_up(kMixLogits + 1, kLanes);
 
+constexpr float kFirstStream[kStreams] = {1, 0, 0, 0};
+
 void count_projection(const CpuBatch& batch, const Matrix& fn) {
   batch.matmuls.count(batch.context, fn.bytes(),
                       uint64_t{1} * kMixLogits * fn.cols * batch.own_rows().size());
@@ -51,7 +53,7 @@ void HyperConnections::project(const CpuBatch& batch, Rows<float> streams, const
 }
 
 void HyperConnections::read(const CpuBatch& batch, Rows<float> streams, const HcWeights& weights,
-                            const CpuActivations& out) {
+                            const Carry& carry, const CpuActivations& out) {
   const Config& config = batch.config;
   const Kernels& kernels = batch.kernels;
   const int width = config.hidden_size;
@@ -73,7 +75,12 @@ void HyperConnections::read(const CpuBatch& batch, Rows<float> streams, const Hc
                   logits);
     *mixes_[row] = mix_coefficients(kernels, constants, logits);
     float* x = out.values[row];
-    collapse_streams(kernels, streams[row], mixes_[row]->pre, width, x);
+    const float* pre = mixes_[row]->pre;
+    if (carry.out) {
+      std::copy_n(pre, kStreams, batch.buffers.floats(carry.out)[row]);
+      pre = carry.in ? batch.buffers.floats(carry.in)[row] : kFirstStream;
+    }
+    collapse_streams(kernels, streams[row], pre, width, x);
     batch.normalize(x, batch.weights[weights.norm], width, x);
     out.quantize(kernels, row);
   });

@@ -32,7 +32,7 @@ class HyperConnections {
   void reset() { projected_for_ = {}; }
   // Makes the sublayer's normalised input. Remembers how to write its output.
   void read(const CpuBatch& batch, Rows<float> streams, const HcWeights& weights,
-            const CpuActivations& out);
+            const Carry& carry, const CpuActivations& out);
   // For the sublayer that has just read.
   Writer writer(const CpuBatch& batch, const StreamWrite& write);
 

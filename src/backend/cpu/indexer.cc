@@ -1,6 +1,7 @@
 #include "backend/cpu/indexer.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <numeric>
 
 #include "backend/cpu/selection.h"
@@ -21,66 +22,37 @@ size_t score_capacity(const Capacity& capacity) {
   return std::max(row, std::min(kMostScores, row * std::min(capacity.rows, kMostWaveRows)));
 }
 
+// The most that one rank offers for a row.
+int most_offers(const Config& config) {
+  return std::max(config.index_topk, config.sharing.candidate_blocks);
+}
+
+void choose_all(std::span<int32_t> chosen, int count) {
+  std::iota(chosen.begin(), chosen.begin() + count, 0);
+  std::fill(chosen.begin() + count, chosen.end(), -1);
+}
+
 }  // namespace
-
-struct CpuIndexer::Job {
-  const CpuBatch& batch;
-  const Indexer& indexer;
-  Rows<int32_t> chosen;
-  int top_k;
-  int sharers;  // the ranks that divide a row's keys
-
-  int keys_of(int row) const { return indexer.keys.rows_at(batch.plan.positions[row]); }
-  // The keys that a rank scores: none for a row that takes them all.
-  Range share_of(int row, int rank) const {
-    return Split::divided(keys_of(row) > top_k ? keys_of(row) : 0, kLanes).of(rank, sharers);
-  }
-  Range own_keys(int row) const {
-    return share_of(row, sharers > 1 ? batch.sharding.place.rank : 0);
-  }
-  int most_own_keys(Range rows) const {
-    int most = 0;
-    for (int row = rows.begin; row < rows.end; ++row) most = std::max(most, own_keys(row).size());
-    return most;
-  }
-
-  // `scores` starts at the first of the blocks.
-  void score(int row, Range blocks, float* scores) const {
-    const Field& keys = indexer.keys;
-    const Buffers::Storage& queries = batch.buffers[indexer.queries];
-    const float* weights = batch.buffers.floats(indexer.head_weights)[row];
-    const int heads = indexer.head_weights.width;
-    const auto block_of = [&](int block) { return batch.cached(keys, row, block * kLanes); };
-    for (int block = blocks.begin; block < blocks.end; ++block, scores += kLanes) {
-      // Pages lie far apart, where the hardware would not look ahead.
-      const std::byte* next = block_of(std::min(block + 1, blocks.end - 1));
-      for (size_t byte = 0; byte < keys.stride; byte += kLineBytes) __builtin_prefetch(next + byte);
-      if (std::get<WeightFormat>(keys.format) == WeightFormat::kFp4) {
-        batch.kernels.score_fp4_keys(queries.index_queries[row], weights, heads, block_of(block),
-                                     scores);
-      } else {
-        batch.kernels.score_f32_keys(queries.rows.values[row], weights, heads, block_of(block),
-                                     scores);
-      }
-    }
-  }
-};
 
 CpuIndexer::CpuIndexer(const Config& config, const Place& place, Scratch& scratch)
     : score_capacity_(score_capacity(scratch.capacity())),
       scores_(scratch.arena().take<float>(score_capacity_)),
       maxima_(scratch.arena().take<float>(score_capacity_ / kLanes)),
+      block_work_(
+          scratch.arena().take<float>(config.sharing.candidate_layer < 0 ? 0 : score_capacity_)),
       selection_work_(scratch.per_thread<float>(
-          std::max(most_without_blocks(config.index_topk), place.ranks * config.index_topk))),
-      selected_(scratch.per_thread<int32_t>(place.ranks * config.index_topk)) {
+          std::max(most_without_blocks(config.index_topk), place.ranks * most_offers(config)))),
+      selected_(scratch.per_thread<int32_t>(place.ranks * most_offers(config))) {
   if (place.ranks == 1) return;
   // A batch with more rows is divided by rows.
   const Capacity& capacity = scratch.capacity();
   const int rows = std::clamp(place.ranks * capacity.least_owned_rows, 1, capacity.rows);
-  candidates_ = scratch.rows<Candidate>(place.ranks * config.index_topk, 1, rows);
+  key_offers_ = scratch.rows<Offer>(place.ranks * config.index_topk, 1, rows);
+  if (config.sharing.candidate_layer >= 0)
+    block_offers_ = scratch.rows<Offer>(place.ranks * config.sharing.candidate_blocks, 1, rows);
 }
 
-void CpuIndexer::score_rows(const Job& job, Range rows, Rows<float> scores) const {
+void CpuIndexer::score_rows(const IndexJob& job, Range rows, Rows<float> scores) {
   ThreadPool& pool = job.batch.context.pool;
   const auto blocks_of = [&](int row) { return ceil_div(job.own_keys(row).size(), kLanes); };
   for (int row = rows.begin; row < rows.end; ++row) {
@@ -98,7 +70,7 @@ void CpuIndexer::score_rows(const Job& job, Range rows, Rows<float> scores) cons
   });
 }
 
-void CpuIndexer::choose_own(const Job& job, Range rows, Rows<float> scores) const {
+void CpuIndexer::choose_own(const IndexJob& job, Range rows, Rows<float> scores) const {
   ThreadPool& pool = job.batch.context.pool;
   const Kernels& kernels = job.batch.kernels;
   const Rows<float> maxima = {maxima_, scores.stride / kLanes};
@@ -125,50 +97,93 @@ void CpuIndexer::choose_own(const Job& job, Range rows, Rows<float> scores) cons
       std::copy_n(scores[index], keys.size(), work);
       kernels.top_k(work, keys.size(), count, chosen);
     }
-    if (job.sharers == 1) return;
-    Candidate* own = candidates_[row] + job.batch.sharding.place.rank * job.top_k;
-    for (int i = 0; i < count; ++i) own[i] = {scores[index][chosen[i]], keys.begin + chosen[i]};
+    if (job.sharers > 1) {
+      Offer* own = key_offers_[row] + job.own_rank() * job.top_k;
+      for (int i = 0; i < count; ++i) own[i] = {scores[index][chosen[i]], keys.begin + chosen[i]};
+    } else if (count > 0) {
+      job.renumber(row);
+    }
+    if (job.picks_blocks(row) && count > 0)
+      pick_own_blocks(job, row, scores[index], block_work_ + index * scores.stride);
   });
 }
 
-// A key that its own rank passed over has k others before it. The candidates are in the keys'
-// order, so ties fall as they would on one rank.
-void CpuIndexer::choose_among_ranks(const Job& job) const {
+void CpuIndexer::pick_own_blocks(const IndexJob& job, int row, float* scores, float* work) const {
+  const Range keys = job.own_keys(row);
+  const int size = job.indexer.candidates.block_size;
+  const int wanted = job.indexer.candidates.blocks.width;
+  const int blocks = ceil_div(keys.size(), size);
+  for (int block = 0; block < blocks; ++block) {
+    scores[block] = *std::max_element(scores + block * size,
+                                      scores + std::min(keys.size(), (block + 1) * size));
+  }
+  // The newest block is a candidate whatever its score.
+  if (keys.end == job.visible(row)) scores[blocks - 1] = FLT_MAX;
+  const int count = std::min(wanted, blocks);
+  int32_t* picked = job.blocks_of(row);
+  std::copy_n(scores, blocks, work);
+  job.batch.kernels.top_k(work, blocks, count, picked);
+  if (job.sharers == 1) return;
+  Offer* own = block_offers_[row] + job.own_rank() * wanted;
+  for (int i = 0; i < count; ++i) own[i] = {scores[picked[i]], keys.begin / size + picked[i]};
+}
+
+// What its own rank passed over has enough others before it. The offers are in the keys' order, so
+// ties fall as they would on one rank.
+void CpuIndexer::merge(const IndexJob& job, int row, const Offer* offers, int size,
+                       std::span<int32_t> wanted, int thread) const {
+  const int each = static_cast<int>(wanted.size());
+  float* scores = selection_work_[thread];
+  int32_t* indices = selected_[thread];
+  int count = 0;
+  for (int rank = 0; rank < job.sharers; ++rank, offers += each) {
+    const int offered = std::min(each, ceil_div(job.share_of(row, rank).size(), size));
+    for (int i = 0; i < offered; ++i, ++count) {
+      scores[count] = offers[i].score;
+      indices[count] = offers[i].index;
+    }
+  }
+  job.batch.kernels.top_k(scores, count, each, wanted.data());
+  for (int32_t& index : wanted) index = indices[index];
+}
+
+void CpuIndexer::choose_among_ranks(const IndexJob& job) const {
   const CpuBatch& batch = job.batch;
-  const int width = job.sharers * job.top_k;
-  batch.move(candidates_, {batch.all_rows(), Split::divided(width, job.top_k)},
-             {batch.all_rows(), Split::everyone(width)});
+  const Candidates& candidates = job.indexer.candidates;
+  const auto trade = [&](Rows<Offer> offers, int each) {
+    batch.move(offers, {batch.all_rows(), Split::divided(job.sharers * each, each)},
+               {batch.all_rows(), Split::everyone(job.sharers * each)});
+  };
+  bool picking = false;
+  for (int row = 0; row < batch.rows; ++row) picking = picking || job.picks_blocks(row);
+  trade(key_offers_, job.top_k);
+  if (picking) trade(block_offers_, candidates.blocks.width);
   batch.finish();
   batch.context.pool.run(batch.rows, [&](int row, int thread) {
-    float* scores = selection_work_[thread];
-    int32_t* keys = selected_[thread];
-    int count = 0;
-    for (int rank = 0; rank < job.sharers; ++rank) {
-      const Candidate* offered = candidates_[row] + rank * job.top_k;
-      const int offers = std::min(job.top_k, job.share_of(row, rank).size());
-      for (int i = 0; i < offers; ++i, ++count) {
-        scores[count] = offered[i].score;
-        keys[count] = offered[i].key;
-      }
-    }
-    if (count == 0) return;
-    int32_t* chosen = job.chosen[row];
-    batch.kernels.top_k(scores, count, job.top_k, chosen);
-    for (int i = 0; i < job.top_k; ++i) chosen[i] = keys[chosen[i]];
+    if (job.keys_of(row) <= job.top_k) return;
+    merge(job, row, key_offers_[row], 1, std::span(job.chosen[row], job.top_k), thread);
+    job.renumber(row);
+    if (!job.picks_blocks(row)) return;
+    merge(job, row, block_offers_[row], candidates.block_size,
+          std::span(job.blocks_of(row), candidates.blocks.width), thread);
   });
 }
 
 void CpuIndexer::select(const CpuBatch& batch, const Indexer& indexer, Buffer chosen) const {
-  const Job job = {batch, indexer, batch.buffers.indices(chosen), chosen.width,
-                   batch.by_rows() ? 1 : batch.sharding.place.ranks};
+  const IndexJob job = {batch, indexer, batch.buffers.indices(chosen), chosen.width,
+                        batch.by_rows() ? 1 : batch.sharding.place.ranks};
   const Range own = batch.own_rows();
   bool choosing = false;
   for (int row = own.begin; row < own.end; ++row) {
+    if (indexer.candidates.chosen_here && !job.drops_blocks(row)) {
+      choose_all(std::span(job.blocks_of(row), indexer.candidates.blocks.width),
+                 job.visible_blocks(row));
+    }
     const int keys = job.keys_of(row);
     choosing = choosing || keys > job.top_k;
     if (keys > job.top_k) continue;
-    std::iota(job.chosen[row], job.chosen[row] + keys, 0);
-    std::fill(job.chosen[row] + keys, job.chosen[row] + job.top_k, -1);
+    choose_all(std::span(job.chosen[row], job.top_k), keys);
+    job.renumber(row);
   }
   if (!choosing) return;
 

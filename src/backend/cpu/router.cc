@@ -22,7 +22,7 @@ Router::Router(const Config& config, Scratch& scratch, Buffers& buffers)
 Routes Router::route(const CpuBatch& batch, const CpuActivations& x, const Gate& gate) const {
   const int chosen = gate.experts_per_token;
   const RoutingRule rule = {gate.experts, chosen, batch.config.routed_scale,
-                            batch.weights[gate.bias]};
+                            batch.weights[gate.bias], gate.normalizes};
   batch.multiply_own(batch.weights[gate.weight], x, logits_);
   batch.finish();
   batch.for_own_rows([&](int row) {

@@ -13,6 +13,7 @@ constexpr int kMovedCols = 2048;  // in one task
 static_assert(kRotaryDims == kRotaryCols && kIndexDims == kBlockCols);
 
 void store(const CpuBatch& batch, const Field& field, int row, const float* values) {
+  if (field.pool == kHistoryPool && batch.plan.is_stored(row)) return;
   const int index = batch.plan.positions[row] / field.ratio;
   std::byte* place = batch.cached(field, row, index);
   if (field.holds_keys()) {
@@ -61,7 +62,7 @@ void apply(const CpuBatch& batch, const RowOp& op, int row) {
 
 void compress(const CpuBatch& batch, const Compressor& compressor, int row) {
   const int last = batch.plan.positions[row];
-  if ((last + 1) % compressor.ratio != 0) return;
+  if ((last + 1) % compressor.ratio != 0 || batch.plan.is_stored(row)) return;
   const int width = compressor.then.in.width;
   const int own = last + 1 - compressor.ratio;
   const float* values[kPageTokens];
@@ -85,6 +86,30 @@ void embed_rows(const CpuBatch& batch, Table table, List<int32_t> ids, Buffer ou
   batch.for_own_rows([&](int row) {
     for (int col = 0; col < out.width; col += embedding.width)
       embedding.read(batch.kernels, ids[row], rows[row] + col);
+  });
+}
+
+void upload_rows(const CpuBatch& batch, const RowSource& source, Activations out) {
+  const CpuActivations rows = batch.buffers.activations(out);
+  const bool for_everyone = batch.buffers[out].scope == Scope::kEveryone;
+  batch.for_rows(for_everyone ? Range{0, batch.rows} : batch.own_rows(), [&](int row) {
+    source.write_row(row, rows.values[row]);
+    rows.quantize(batch.kernels, row);
+  });
+}
+
+void run_engram_gate(const CpuBatch& batch, const EngramGate& gate) {
+  const int width = batch.config.hidden_size;
+  const Range own = batch.own_rows();
+  batch.context.pool.run(own.size() * kStreams, [&](int task, int /*thread*/) {
+    const int row = own.begin + task / kStreams;
+    const int col = task % kStreams * width;
+    float* stream = batch.buffers.floats(gate.streams)[row] + col;
+    const float* keys = batch.buffers.floats(gate.keys_and_value)[row];
+    const float share =
+        engram_gate(batch.kernels, stream, keys + col, batch.weights[gate.query_weights] + col,
+                    batch.weights[gate.key_weights] + col, width, batch.config.norm_eps);
+    batch.kernels.add_scaled(keys + kStreams * width, share, width, stream);
   });
 }
 
@@ -113,6 +138,7 @@ void move_rows_up(const CpuBatch& batch, List<int32_t> rows, List<Buffer> buffer
   const int count = static_cast<int>(rows.size());
   if (count == 0 || rows.back() == count - 1) return;
   for (const Buffer& buffer : buffers) {
+    if (!buffer) continue;
     const Rows<float> values = batch.buffers.floats(buffer);
     batch.context.pool.run(ceil_div(buffer.width, kMovedCols), [&](int task, int /*thread*/) {
       const int col = task * kMovedCols;

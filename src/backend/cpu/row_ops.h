@@ -7,6 +7,8 @@
 namespace lockstep {
 
 void embed_rows(const CpuBatch& batch, Table table, List<int32_t> ids, Buffer out);
+void upload_rows(const CpuBatch& batch, const RowSource& source, Activations out);
+void run_engram_gate(const CpuBatch& batch, const EngramGate& gate);
 void run_row_ops(const CpuBatch& batch, List<RowOp> ops);
 void run_compressors(const CpuBatch& batch, List<Compressor> compressors);
 // Row rows[i] becomes row i.

@@ -81,6 +81,8 @@ Measurement Benchmark::measure(const std::function<bool()>& going_on) {
     result.multiply_adds += sign * static_cast<double>(work.multiply_adds);
     result.collectives += sign * static_cast<double>(work.collectives);
     result.bytes_sent += sign * static_cast<double>(work.bytes_sent);
+    result.layer_rows += sign * static_cast<double>(work.layer_rows);
+    result.engram_wait_seconds += sign * statistics.engram_wait_seconds;
     result.plan_seconds += sign * executor.plan_seconds();
     const ExpertStore& experts = model_.experts();
     result.disk_bytes += sign * static_cast<double>(experts.disk_bytes());
@@ -186,7 +188,8 @@ double Benchmark::draft_gain(int tokens) {
                             .pools = small.scheduler_config.pools,
                             .history_pages = ceil_div(tokens + 1, kPageTokens),
                             .prefix_caching = false,
-                            .expert_slots = small.scheduler_config.expert_slots};
+                            .expert_slots = small.scheduler_config.expert_slots,
+                            .engram_cache_bytes = small.scheduler_config.engram_cache_bytes};
   EngineCore plain(model_, small);
   const std::array<EngineCore*, 2> cores = {&plain, &core_};
   std::array<std::shared_ptr<RecordedSequence>, 2> sequences;

@@ -14,7 +14,9 @@ struct Measurement {
   double seconds = 0;
   double weight_bytes = 0;
   double multiply_adds = 0;  // of the matrix products
+  double layer_rows = 0;
   double plan_seconds = 0;
+  double engram_wait_seconds = 0;
   double collectives = 0;  // between ranks; the bytes above and here are rank 0's
   double bytes_sent = 0;
   double disk_bytes = 0;  // of routed experts

@@ -16,10 +16,11 @@ struct VerifyCase {
   bool adaptive = false;
   Cache cache = Cache::kOff;
   bool batched = false;
-  bool preempts = false;  // short prompts only, in a pool too small for them
-  bool brief = false;     // one prompt only, because the configuration is slow
-  bool by_rows = false;   // ranks split even the smallest steps by rows
-  int chunk = 0;          // these three: 0 or kAuto for the model's own
+  bool preempts = false;   // short prompts only, in a pool too small for them
+  bool brief = false;      // one prompt only, because the configuration is slow
+  bool by_rows = false;    // ranks split even the smallest steps by rows
+  bool full_pass = false;  // the prefill has no cone
+  int chunk = 0;           // these three: 0 or kAuto for the model's own
   int threads = 0;
   Isa isa = Isa::kAuto;
 };

@@ -32,8 +32,8 @@ Executor::Executor(const ModelWeights& weights, Backend& backend, const Capacity
       host_(host),
       place_(host.ranks != nullptr ? host.ranks->place() : Place{}),
       plan_(plan_shape(config_, scheduler_config, capacity), weights.hash_routes, arena),
-      model_(weights.make_model(
-          {backend, capacity, plan_.shape, scheduler_config.max_depth > 0, arena})),
+      model_(weights.make_model({backend, capacity, plan_.shape, scheduler_config.max_depth > 0,
+                                 arena, scheduler_config.engram_cache_bytes})),
       sampler_(config_.vocab_size, host.kernels, capacity.threads, arena),
       picked_(capacity.logit_rows) {
   chunks_.reserve(scheduler_config.max_sequences);
@@ -47,8 +47,8 @@ void Executor::run(const Step& step) {
   const Stopwatch planning;
   chunks_.clear();
   for (const StepItem& item : items_) {
-    chunks_.push_back(
-        {item.tokens.subspan(item.first_position, item.rows), item.first_position, item.tables});
+    chunks_.push_back({item.tokens.subspan(item.first_position, item.rows), item.first_position,
+                       item.tables, item.tokens.first(item.first_position), item.aim});
   }
   plan_.build(chunks_);
   plan_seconds_ += planning.seconds();
@@ -193,10 +193,10 @@ void Executor::set_tracer(Tracer tracer) {
   tracer_ = std::move(tracer);
   model_->set_observer([this](const Observation& seen) {
     // A drafter's own rows are not a function of their tokens alone; its logits are traced instead.
-    if (&seen.plan != &plan_) return;
+    if (seen.plan.row_kind != RowKind::kTrunk) return;
     for (int row = seen.valid.begin; row < seen.valid.end; ++row) {
-      const StepItem& item = items_[plan_.chunk_of_row[row]];
-      tracer_({item.tokens.first(plan_.positions[row] + 1),
+      const StepItem& item = items_[seen.plan.chunk_of_row[row]];
+      tracer_({item.tokens.first(seen.plan.positions[row] + 1),
                seen.operation,
                seen.layer,
                {seen.rows[row], seen.row_bytes}});

@@ -12,6 +12,7 @@ struct Envelope {
 
 struct ItemCounts {
   int32_t length, max_length, prompt_length, first_position, rows, drafts, samples, first_scored;
+  Cone::Aim aim;
 
   int first_token() const { return std::max(0, first_position - kMostTokensBefore); }
 };
@@ -47,9 +48,9 @@ std::span<const int32_t> CommandBuffer::take_list() {
 CommandBuffer& CommandBuffer::put_step(const Step& step) {
   put(static_cast<int32_t>(step.items.size())).put(step.draft_depth);
   for (const StepItem& item : step.items) {
-    const ItemCounts counts = {item.length,          item.max_length,  item.settings.prompt_length,
-                               item.first_position,  item.rows,        item.drafts,
-                               item.samples ? 1 : 0, item.first_scored};
+    const ItemCounts counts = {item.length,          item.max_length,   item.settings.prompt_length,
+                               item.first_position,  item.rows,         item.drafts,
+                               item.samples ? 1 : 0, item.first_scored, item.aim};
     put(counts);
     put_list(item.tokens.first(item.first_position + item.rows).subspan(counts.first_token()));
     for (const BlockTableView& table : item.tables) {
@@ -76,6 +77,7 @@ Step CommandBuffer::take_step(std::span<StepItem> items, Rows<int32_t> tokens) {
     item.drafts = counts.drafts;
     item.samples = counts.samples != 0;
     item.first_scored = counts.first_scored;
+    item.aim = counts.aim;
     item.sampled.clear();
     for (BlockTableView& table : item.tables) {
       table.first = take<int32_t>();

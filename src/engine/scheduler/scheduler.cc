@@ -13,12 +13,6 @@ constexpr int kPrefillShareDivisor = 4;
 
 int pending(const Sequence& sequence) { return sequence.length - sequence.computed; }
 
-// The last token is always computed, because its logits are needed; so is all that is to be scored.
-int reusable_tokens(const Sequence& sequence) {
-  const bool scoring = sequence.first_scored < sequence.settings.prompt_length;
-  return scoring ? sequence.first_scored : sequence.length - 1;
-}
-
 bool has_ended(const std::shared_ptr<Sequence>& sequence) {
   return sequence->finish != Finish::kNone;
 }
@@ -28,7 +22,9 @@ bool has_ended(const std::shared_ptr<Sequence>& sequence) {
 Scheduler::Scheduler(const SchedulerConfig& config, PrefixCache::Disk disk)
     : config_(config),
       pools_(config.pools, config.pool_pages()),
-      prefixes_(pools_, config.restore_points, std::move(disk)),
+      prefixes_(pools_, config.restore_points, config.cone, std::move(disk)),
+      cones_(config.cone, config.prefix_caching && prefixes_.keeps_restore_points(),
+             config.max_rows),
       items_(config.max_sequences) {}
 
 void Scheduler::add(std::shared_ptr<Sequence> sequence) {
@@ -40,6 +36,7 @@ Step Scheduler::schedule(int draft_depth) {
   prefixes_.save_backlog();
   drop_cancelled();
   if (grow_running()) admit();
+  for (const Handle& sequence : running_) cones_.target_branches(*sequence, waiting_);
   share_rows();
   // A draft that no step has a row for would be paid for and never verified.
   draft_depth = std::min(draft_depth, config_.max_rows - running());
@@ -94,7 +91,7 @@ void Scheduler::admit() {
   while (running() + (loading_ ? 1 : 0) < config_.max_sequences) {
     const Handle next = next_to_admit();
     if (!next) return;
-    const int limit = config_.prefix_caching ? reusable_tokens(*next) : 0;
+    const int limit = config_.prefix_caching ? next->first_needed_logits() : 0;
     prefixes_.match(next->hold, next->tables, limit, /*use_disk=*/!loading_);
     // It takes the history pages of the whole prompt at once, so that a prefill never forces
     // another out. Nobody passes one that lacks memory, or it might wait for ever.
@@ -110,7 +107,7 @@ void Scheduler::admit() {
 Scheduler::Handle Scheduler::next_to_admit() {
   const auto awaits_disk = [&](const Handle& sequence) {
     return loading_ && (sequence == loading_ ||
-                        prefixes_.needs_disk(sequence->hold, reusable_tokens(*sequence)));
+                        prefixes_.needs_disk(sequence->hold, sequence->first_needed_logits()));
   };
   Handle best;
   ptrdiff_t fewest = config_.max_sequences + 1;
@@ -124,13 +121,19 @@ Scheduler::Handle Scheduler::next_to_admit() {
   return best;
 }
 
-// Whether a running sequence is about to compute a page that this one can then share.
+// Whether a running sequence is about to compute a page, or to rebuild a restore point, that this
+// one can then share.
 bool Scheduler::awaits_running(const Sequence& sequence) const {
-  if (!config_.prefix_caching || !prefixes_.can_restore()) return false;
+  if (!config_.prefix_caching || !(prefixes_.keeps_restore_points() || config_.cone)) return false;
+  const std::vector<Digest>& keys = sequence.hold.keys;
+  const int reusable = sequence.first_needed_logits() / kPageTokens;
   return std::ranges::any_of(running_, [&](const Handle& other) {
-    const int page = other->computed / kPageTokens;
-    return page < reusable_tokens(sequence) / kPageTokens && page < std::ssize(other->hold.keys) &&
-           other->hold.keys[page] == sequence.hold.keys[page];
+    const int reused = other->hold.match.reused;
+    const int page = std::max(other->computed, reused - 1) / kPageTokens;
+    if (page >= reusable || page >= std::ssize(other->hold.keys)) return false;
+    const bool knows_more =
+        other->computed < reused && page + 1 < reusable && prefixes_.has_history(keys[page + 1]);
+    return other->hold.keys[page] == keys[page] && !knows_more;
   });
 }
 
@@ -152,13 +155,14 @@ void Scheduler::restore(const Handle& sequence) {
 
 void Scheduler::start(Sequence& sequence) {
   const PrefixCache::Match& match = sequence.hold.match;
-  sequence.computed = match.restored;
+  sequence.computed = cones_.start(sequence);
+  if (sequence.computed > match.restored) pools_.start_at(sequence.tables, sequence.computed);
   if (std::exchange(sequence.started, true)) return;
-  sequence.usage.cached_tokens = match.restored;
+  sequence.usage.cached_tokens = match.reused;
   sequence.usage.matched_tokens = match.seen;
   sequence.usage.start_seconds = sequence.age.seconds();
   statistics_.prompt_tokens += sequence.length;
-  statistics_.cached_tokens += match.restored;
+  statistics_.cached_tokens += match.reused;
   statistics_.cached_tokens_from_disk += match.from_disk;
 }
 
@@ -175,7 +179,9 @@ void Scheduler::share_rows() {
   }
   if (replying) left = std::min(left, config_.max_rows / kPrefillShareDivisor);
 
-  const auto wanted = [&](size_t i) { return pending(*running_[i]) - items_[i].rows; };
+  const auto wanted = [&](size_t i) {
+    return std::min(pending(*running_[i]), cones_.most_rows(*running_[i])) - items_[i].rows;
+  };
   while (left > 0) {
     int hungry = 0;
     for (size_t i = 0; i < running_.size(); ++i) hungry += wanted(i) > 0 ? 1 : 0;
@@ -204,6 +210,7 @@ void Scheduler::fill_item(Sequence& sequence, StepItem& item, int draft_depth) {
   }
   item.rows += item.drafts;
   item.first_scored = sequence.first_scored;
+  item.aim = cones_.aim(sequence);
   item.settings = sequence.settings;
   item.logits_sink = sequence.logits_sink ? &sequence.logits_sink : nullptr;
 
@@ -233,7 +240,8 @@ void Scheduler::complete(const Step& step) {
     take_tokens(sequence, item);
     if (config_.prefix_caching) {
       PrefixCache::add_keys(sequence.hold, sequence.known());
-      prefixes_.publish(sequence.hold, sequence.tables, sequence.computed);
+      prefixes_.publish(sequence.hold, sequence.tables, {item.first_position, sequence.computed},
+                        item.aim.first_whole);
       const int prompt_end = sequence.settings.prompt_length - 1;
       if (item.first_position <= prompt_end && prompt_end < sequence.computed) {
         prefixes_.mark_turn(sequence.hold, prompt_end / kPageTokens);

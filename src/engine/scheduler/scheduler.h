@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "engine/scheduler/cone_policy.h"
 #include "engine/scheduler/scheduler_config.h"
 #include "engine/scheduler/sequence.h"
 #include "lockstep/engine.h"
@@ -50,6 +51,7 @@ class Scheduler {
   const SchedulerConfig config_;
   PagePools pools_;
   PrefixCache prefixes_;
+  const ConePolicy cones_;
   std::vector<Handle> running_;  // oldest first; items_[i] belongs to running_[i]
   std::deque<Handle> waiting_;
   // The one in `waiting_` whose prefix is being read from the disk. It has its history pages

@@ -2,6 +2,7 @@
 
 #include <climits>
 
+#include "cache/cone.h"
 #include "cache/pages.h"
 
 namespace lockstep {
@@ -15,10 +16,12 @@ struct SchedulerConfig {
   bool adaptive_depth = false;
   int lookahead = 0;  // see drafter_lookahead()
   PoolSpecs pools{};
+  Cone cone{};            // without it, every prefill is a full pass
   int history_pages = 1;  // enough for one sequence of max_model_len, at least
   bool prefix_caching = true;
   int restore_points = 0;
   int expert_slots = INT_MAX;  // the fewest that any rank has, unless all hold every expert
+  uint64_t engram_cache_bytes = 0;
   // A step is split between ranks by rows once each gets this many. An owner reads the whole of the
   // attention's input matrices, which fewer rows do not repay.
   int least_owned_rows = 16;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string_view>
 
 #include "base/stopwatch.h"
@@ -28,6 +29,10 @@ class Sequence {
 
   std::span<const int32_t> known() const { return std::span(tokens).first(length); }
   bool is_end_token(int32_t token) const;
+  // The first position whose logits are still needed, so that nothing from it on can be reused.
+  int first_needed_logits() const {
+    return first_scored < settings.prompt_length ? first_scored : length - 1;
+  }
 
   const std::shared_ptr<const Sampling> sampling;  // shared by the choices of a request
   const SamplerSettings settings;
@@ -44,6 +49,7 @@ class Sequence {
   bool started = false;
   BlockTables tables;
   PrefixCache::Hold hold;
+  std::set<int> restore_targets;  // the ends of pages at which a cone is to leave a restore point
 
   Usage usage;
   Finish finish = Finish::kNone;

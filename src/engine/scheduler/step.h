@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include "cache/pages.h"
+#include "cache/step_plan.h"
 #include "engine/executor/sampler.h"
 #include "lockstep/options.h"
 
@@ -28,9 +28,6 @@ class TokenFilter {
   virtual const uint32_t* mask_after(std::span<const int32_t> drafts) = 0;
 };
 
-// How far before a step's first row a model or a drafter may read the tokens.
-inline constexpr int kMostTokensBefore = 8;
-
 // One sequence's part of a step.
 struct StepItem {
   // The `length` known tokens, then the drafts to verify, then room. The executor writes the tokens
@@ -42,8 +39,8 @@ struct StepItem {
   int rows = 0;
   int drafts = 0;        // the last rows
   bool samples = false;  // whether the rows reach the end of the known tokens, and more are wanted
-  int first_scored =
-      0;  // the first position whose logits the request wants; past the prompt for none
+  int first_scored = 0;  // the first position whose logits are wanted; past the prompt for none
+  Cone::Aim aim;
   PerPool<BlockTableView> tables;
   SamplerSettings settings;
   TokenFilter* filter = nullptr;

@@ -31,11 +31,11 @@ class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  // Sees the streams after each layer of the trunk.
+  // Sees the streams at each layer of the trunk: after it in V4, and before it in V4.1.
   virtual void note_layer(const Batch& batch, int layer) = 0;
   // What it has noted and wants gathered with the streams, if anything.
   virtual Buffer notes() const = 0;
-  // Sees the trunk's last streams, once they have been gathered.
+  // Sees its notes and, in V4, the trunk's last streams, once they have been gathered.
   virtual void note_end(const Batch& batch) = 0;
   // Takes in what the step accepted, and drafts. Overwrites the trunk's streams and logits.
   virtual void draft(const StepPlan& trunk, std::span<const DraftJob> jobs,
