@@ -42,6 +42,17 @@ struct Sampling {
   std::optional<int> prompt_logprobs{};
 };
 
+// What the content of a reply must be, after any thinking. It adds nothing to the prompt, and takes
+// the place of a conversation's response schema, which must then be empty. What cannot be enforced
+// is refused with a RequestError whose field is "constraint".
+struct OutputConstraint {
+  enum class Kind { kJsonObject, kJsonSchema, kRegex, kChoice };
+
+  Kind kind = Kind::kJsonObject;
+  std::string text{};                  // The schema, or a pattern for the whole content.
+  std::vector<std::string> choices{};  // The content is one of these.
+};
+
 struct Request {
   // Tokens to continue, or a conversation to reply to.
   std::vector<int32_t> prompt{};
@@ -51,6 +62,8 @@ struct Request {
   // Called on the engine's thread whenever the stream has gained output. It must not block. If it
   // throws, the request is cancelled.
   std::function<void()> on_output{};
+
+  std::optional<OutputConstraint> constraint{};
 };
 
 struct Candidate {

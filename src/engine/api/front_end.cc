@@ -96,9 +96,11 @@ FrontEnd::Prepared FrontEnd::prepare(Request request) const {
                    request.conversation->parallel_tool_calls);
   }
   std::optional<ReplyConstraint> constraint;
-  if (request.conversation && ReplyConstraint::applies_to(*request.conversation)) {
-    constraint.emplace(trie(), info.eos_token, info.chat_format, *request.conversation,
-                       reply_start);
+  const Conversation none;
+  const Conversation& conversation = request.conversation ? *request.conversation : none;
+  if (request.constraint || ReplyConstraint::applies_to(conversation)) {
+    constraint.emplace(trie(), info.eos_token, info.chat_format, conversation, reply_start,
+                       request.constraint);
   }
 
   Prepared prepared;

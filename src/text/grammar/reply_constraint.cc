@@ -60,7 +60,7 @@ bool ReplyConstraint::applies_to(const Conversation& conversation) {
 
 ReplyConstraint::ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t eos_token,
                                  ChatFormat format, const Conversation& conversation,
-                                 ReplyStart start) {
+                                 ReplyStart start, const std::optional<OutputConstraint>& output) {
   const auto grammar = std::make_shared<Grammar>();
   grammar->eos_token = eos_token;
   grammar->format = format;
@@ -80,6 +80,18 @@ ReplyConstraint::ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t 
   });
   if (!conversation.response_schema.empty()) {
     blame("response_format", [&] { grammar->response = compile_response(conversation); });
+  }
+  if (output) {
+    blame("constraint", [&] {
+      using Kind = OutputConstraint::Kind;
+      if (grammar->response) fail("a reply takes a constraint or a response format; remove one");
+      if (output->kind == Kind::kRegex || output->kind == Kind::kChoice) {
+        fail("a pattern or a choice cannot be enforced; use a JSON schema");
+      }
+      grammar->response = compile_response(
+          {.response_schema = output->kind == Kind::kJsonObject ? kJsonObject : output->text,
+           .strict_response = true});
+    });
   }
   grammar_ = grammar;
 

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "lockstep/conversation.h"
+#include "lockstep/request.h"
 #include "text/chat/prompt_format.h"
 #include "text/grammar/call_matcher.h"
 #include "text/grammar/json_matcher.h"
@@ -23,7 +24,8 @@ class ReplyConstraint {
 
   // Compiles the conversation's schemas. Throws RequestError.
   ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t eos_token, ChatFormat format,
-                  const Conversation& conversation, ReplyStart start);
+                  const Conversation& conversation, ReplyStart start,
+                  const std::optional<OutputConstraint>& output = {});
 
   // Returns false, and changes nothing, if the token is not allowed.
   bool accept(int32_t token);
