@@ -46,7 +46,11 @@ struct Sampling {
 // the place of a conversation's response schema, which must then be empty. What cannot be enforced
 // is refused with a RequestError whose field is "constraint".
 struct OutputConstraint {
+// GCC takes a scoped enumerator for a shadow of the constant kJsonObject.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wshadow"
   enum class Kind { kJsonObject, kJsonSchema, kRegex, kChoice };
+#pragma GCC diagnostic pop
 
   Kind kind = Kind::kJsonObject;
   std::string text{};                  // The schema, or a pattern for the whole content.
