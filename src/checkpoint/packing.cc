@@ -1,11 +1,13 @@
 #include "checkpoint/packing.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <mutex>
 #include <utility>
 
 #include "base/error.h"
+#include "formats/stored_row.h"
 
 namespace lockstep {
 namespace {
@@ -45,33 +47,34 @@ void widen_fp8_scales(const StoredScales& stored, const std::byte* row, std::spa
   }
 }
 
-float float_at(WeightFormat format, const std::byte* data, int index) {
-  switch (format) {
-    case WeightFormat::kBf16:
-      return decode_bf16(element_at<uint16_t>(data, index));
-    case WeightFormat::kF32:
-      return element_at<float>(data, index);
-    case WeightFormat::kInt8:
-    case WeightFormat::kFp4:
-    case WeightFormat::kFp8:
-      break;
-  }
-  wrong_format();
+void widen_floats(const StoredMatrix& stored, const std::byte* data, float* out) {
+  decode_stored_row(stored.format, data, stored.cols, out);
+  if (std::any_of(out, out + stored.cols, [](float value) { return std::isnan(value); }))
+    fail_on_nan(stored.values);
 }
 
-void widen_floats(const StoredMatrix& stored, const std::byte* data, float* out) {
-  for (int i = 0; i < stored.cols; ++i) {
-    out[i] = float_at(stored.format, data, i);
-    if (std::isnan(out[i])) fail_on_nan(stored.values);
-  }
+// Whether the kernels' packer goes from the one format to the other.
+bool packs_directly(WeightFormat stored, WeightFormat packed) {
+  return packed == kept_format(stored) ||
+         (packed == WeightFormat::kInt8 && !has_integer_product(stored));
 }
 
 }  // namespace
 
-Matrix packed_shape(const StoredMatrix& stored, Precision precision) {
-  WeightFormat format = stored.format;
+Matrix packed_shape(const StoredMatrix& stored, Precision precision, int k_slice_cols) {
+  const int slice = k_slice_cols > 0 ? std::min(k_slice_cols, stored.cols) : stored.cols;
+  const bool cut = slice % std::max(kGroupCols, stored_block_cols(stored.format)) != 0;
+  WeightFormat format = cut ? WeightFormat::kF32 : kept_format(stored.format);
   if (precision == Precision::kInt8 && !has_integer_product(format)) format = WeightFormat::kInt8;
-  return {format, stored.rows, stored.cols, stored.cols, nullptr};
+  return {format, stored.rows, stored.cols, slice, nullptr};
+}
+
+Matrix float_shape(const StoredMatrix& stored, int k_slice_cols) {
+  Matrix shape = packed_shape(stored, Precision::kF32, k_slice_cols);
+  // A back end would round the inputs of these. The official FP4 has always been left to it.
+  if (has_integer_product(stored.format) && stored.format != WeightFormat::kFp4)
+    shape.format = WeightFormat::kF32;
+  return shape;
 }
 
 int rows_in(uint64_t bytes, const StoredMatrix& stored) {
@@ -100,30 +103,48 @@ void RowRun::pack(const Kernels& kernels, const std::byte* value_data,
   const size_t stride = stored.values.row_stride;
   const size_t scale_stride = scales.values.row_stride;
   const size_t row_groups = stored.cols / kGroupCols;
-  const size_t group_bytes = stored.values.row_bytes / row_groups;
   const auto* fp4_scales = reinterpret_cast<const uint8_t*>(scale_data);
   for (int row = 0; fp4 && row < rows; ++row) {
     if (std::memchr(fp4_scales + row * scale_stride, kNanScale, row_groups) != nullptr)
       fail_on_nan(scales.values);
   }
   std::vector<float> fp8_scales(fp8 ? row_groups : 0);
+  const bool direct = packs_directly(stored.format, target.format);
+  std::vector<float> decoded(direct ? 0 : kLanes * stored.cols);
   for (int row = 0, tile_row = 0; row < rows; row += kLanes) {
     if (fp8 && (row == 0 || (first_row + row) % scales.tile.rows == 0))
       widen_fp8_scales(scales, scale_data + tile_row++ * scale_stride, fp8_scales);
-    for (int k_slice = 0; k_slice < target.k_slices(); ++k_slice) {
-      const size_t group = (first_col + k_slice * target.k_slice_cols) / kGroupCols;
-      const StoredPanel panel = {
-          .format = stored.format,
-          .values = &value_data[row * stride + group * group_bytes],
-          .row_stride = stride,
-          .rows = std::min(kLanes, rows - row),
-          .cols = target.cols_of(k_slice),
-          .fp8_scales = fp8 ? &fp8_scales[group] : nullptr,
-          .fp4_scales = fp4 ? &fp4_scales[row * scale_stride + group] : nullptr,
-          .fp4_scale_stride = scale_stride};
-      std::byte* out = target.panel_data(k_slice, (first_row - target.first_row + row) / kLanes);
-      if (!kernels.pack_panel(panel, target.format, out)) fail_on_nan(stored.values);
+    StoredPanel panel = {.format = stored.format,
+                         .values = &value_data[row * stride],
+                         .row_stride = stride,
+                         .rows = std::min(kLanes, rows - row),
+                         .cols = stored.cols,
+                         .fp8_scales = fp8 ? fp8_scales.data() : nullptr,
+                         .fp4_scales = fp4 ? &fp4_scales[row * scale_stride] : nullptr,
+                         .fp4_scale_stride = scale_stride};
+    if (!direct) {
+      for (int i = 0; i < panel.rows; ++i)
+        decode_stored_row(stored.format, panel.values + i * stride, stored.cols,
+                          &decoded[i * stored.cols]);
+      panel.format = WeightFormat::kF32;
+      panel.values = reinterpret_cast<const std::byte*>(decoded.data());
+      panel.row_stride = stored.cols * sizeof(float);
     }
+    pack_k_slices(kernels, panel, direct ? stored.values.row_bytes : panel.row_stride, row);
+  }
+}
+
+void RowRun::pack_k_slices(const Kernels& kernels, const StoredPanel& whole, size_t row_bytes,
+                           int row) const {
+  for (int k_slice = 0; k_slice < target.k_slices(); ++k_slice) {
+    const int col = first_col + k_slice * target.k_slice_cols;
+    StoredPanel panel = whole;
+    panel.values += col * row_bytes / whole.cols;
+    panel.cols = target.cols_of(k_slice);
+    if (panel.fp8_scales != nullptr) panel.fp8_scales += col / kGroupCols;
+    if (panel.fp4_scales != nullptr) panel.fp4_scales += col / kGroupCols;
+    std::byte* out = target.panel_data(k_slice, (first_row - target.first_row + row) / kLanes);
+    if (!kernels.pack_panel(panel, target.format, out)) fail_on_nan(stored.values);
   }
 }
 

@@ -13,8 +13,12 @@ namespace lockstep {
 // Bytes done and bytes in all. Called from one thread at a time.
 using Progress = std::function<void(uint64_t done, uint64_t total)>;
 
-// A stored matrix's packed shape, without data or K slices. In int8, all but FP4 is recoded.
-Matrix packed_shape(const StoredMatrix& stored, Precision precision);
+// A stored matrix's packed shape, without data. In int8, formats without an integer product are
+// recoded. A format whose blocks the K slices would cut becomes kInt8 there, and else kF32.
+Matrix packed_shape(const StoredMatrix& stored, Precision precision, int k_slice_cols = 0);
+
+// The same for a matrix that multiplies floats in every precision.
+Matrix float_shape(const StoredMatrix& stored, int k_slice_cols);
 
 // Some whole panels of a stored matrix, and the packed matrix that they belong in.
 struct RowRun {
@@ -31,6 +35,10 @@ struct RowRun {
   uint64_t most_scale_bytes() const;
   // Takes the bytes of those two ranges, at any alignment.
   void pack(const Kernels& kernels, const std::byte* value_data, const std::byte* scale_data) const;
+
+ private:
+  void pack_k_slices(const Kernels& kernels, const StoredPanel& whole, size_t row_bytes,
+                     int row) const;
 };
 
 // How many rows come to about so many bytes, in whole panels.

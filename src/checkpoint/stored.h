@@ -46,7 +46,8 @@ struct StoredScales {
   ScaleTile tile;
 };
 
-// A matrix [rows, cols] of values, row by row.
+// A matrix [rows, cols] of values, row by row. In ggml's formats a row is whole blocks, which hold
+// their own scales.
 struct StoredMatrix {
   StoredRows values;
   WeightFormat format = WeightFormat::kF32;  // any but kInt8
@@ -60,7 +61,7 @@ struct StoredMatrix {
 // A small tensor of any shape that is used as floats, such as a norm's weights.
 struct StoredFloats {
   StoredRows values;                         // one row
-  WeightFormat format = WeightFormat::kF32;  // or kBf16
+  WeightFormat format = WeightFormat::kF32;  // or kBf16, or kF16
   int count = 0;
 };
 

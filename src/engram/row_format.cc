@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "formats/stored_row.h"
 
 namespace lockstep {
 namespace {
@@ -29,6 +30,8 @@ constexpr std::array<double, 256> kE4m3Values = [] {
 }  // namespace
 
 void check_row_format(const StoredMatrix& table) {
+  const int stored_cols = stored_block_cols(table.format);
+  if (!table.scales && stored_cols > 0 && table.cols % stored_cols == 0) return;
   const bool scaled_by_row = table.scales && table.scales->format == ScaleFormat::kE8m0 &&
                              table.scales->tile.rows == 1 && table.scales->tile.cols == kGroupCols;
   if (table.format != WeightFormat::kFp8 || !scaled_by_row || table.cols % kGroupCols != 0) {
@@ -42,6 +45,7 @@ void check_row_format(const StoredMatrix& table) {
 // In doubles, because the lowest scale, which fills a sparse file, is a subnormal float and slow.
 void decode_row(const StoredMatrix& table, const std::byte* values, const std::byte* scales,
                 float* out) {
+  if (!table.scales) return decode_stored_row(table.format, values, table.cols, out);
   for (int first = 0; first < table.cols; first += kGroupCols) {
     const int code = std::to_integer<int>(scales[first / kGroupCols]);
     const double scale = code == 255 ? kNan : power_of_two(code - 127);

@@ -13,7 +13,10 @@ struct WeightBlock<WeightFormat::kBf16> {
   static constexpr const char* kName = "BF16";
   static constexpr int kCols = kBlockCols;
   static constexpr int kLines = 64;
+  static constexpr int kBytes = kLines * kLineBytes;
   static constexpr int kBits = 16;
+  static constexpr int kStoredCols = 1;
+  static constexpr int kStoredBytes = 2;
   static constexpr bool kIntegerMatmul = false;
 
   LOCKSTEP_HOST_DEVICE static void pack_row(const StoredPanel& source, int row, int first_col,
@@ -23,6 +26,10 @@ struct WeightBlock<WeightFormat::kBf16> {
 
   LOCKSTEP_HOST_DEVICE static float decode(const std::byte* block, int row, int col) {
     return decode_bf16(block_word(block, col / 2, row) >> col % 2 * 16);
+  }
+
+  LOCKSTEP_HOST_DEVICE static void decode_stored(const std::byte* stored, float* out) {
+    *out = decode_bf16(element_at<uint16_t>(stored, 0));
   }
 };
 

@@ -20,6 +20,7 @@ struct WeightBlock<WeightFormat::kFp4> {
   static constexpr const char* kName = "FP4";
   static constexpr int kCols = kBlockCols;
   static constexpr int kLines = 17;
+  static constexpr int kBytes = kLines * kLineBytes;
   static constexpr int kBits = 4;
   static constexpr bool kIntegerMatmul = true;
 

@@ -14,6 +14,7 @@ struct WeightBlock<WeightFormat::kFp8> {
   static constexpr const char* kName = "F8_E4M3";
   static constexpr int kCols = kBlockCols;
   static constexpr int kLines = 36;
+  static constexpr int kBytes = kLines * kLineBytes;
   static constexpr int kBits = 8;
   static constexpr bool kIntegerMatmul = false;
 

@@ -27,6 +27,7 @@ struct WeightBlock<WeightFormat::kInt8> {
   static constexpr const char* kName = "int8";
   static constexpr int kCols = kBlockCols;
   static constexpr int kLines = 33;
+  static constexpr int kBytes = kLines * kLineBytes;
   static constexpr int kBits = 8;
   static constexpr bool kIntegerMatmul = true;
 

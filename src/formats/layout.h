@@ -25,16 +25,41 @@ inline constexpr int kBlockGroups = kBlockCols / kGroupCols;
 inline constexpr int kLineBytes = 64;
 inline constexpr int kRotaryCols = 64;
 
-enum class WeightFormat { kInt8, kFp4, kFp8, kBf16, kF32 };
+enum class WeightFormat {
+  kInt8,
+  kFp4,
+  kFp8,
+  kBf16,
+  kF32,
+  // Only GGUF files have the rest.
+  kF16,
+  kQ8_0,
+  kQ4_0,
+  kMxfp4,
+  kIq4Nl,
+  kIq4Xs,
+  kQ2K,
+  kQ3K,
+  kQ4K,
+  kQ5K,
+  kQ6K,
+  kIq1S,
+  kIq1M,
+  kIq2Xxs,
+  kIq2Xs,
+  kIq2S,
+  kIq3Xxs,
+  kIq3S,
+};
 
 // A matrix is cut into panels of 16 rows, and a panel into blocks of kCols columns, padded with
 // zeros. A block is a run of 64-byte lines, each of which holds one 32-bit word of every row.
 // Each format's header defines:
-//   kName, kCols, kLines  its name and the size of a block
-//   kBits                 of one value
-//   kIntegerMatmul       whether it multiplies int8 activations; if not, int8 precision recodes it
-//   pack_row()            one row's kLines words of a block
+//   kName, kCols, kBytes  its name and the size of a block
+//   kIntegerMatmul        whether it multiplies int8 activations; if not, int8 precision recodes it
+//   pack_row()            one row's words of a block
 //   decode()              the value in a row and column of a block
+//   decode_stored()       kStoredCols values from kStoredBytes of a file, if no scales lie apart
 // and gives the order of a product's operations, in which `total` is the running sum of one row and
 // token over the blocks of a K slice.
 template <WeightFormat kFormat>

@@ -24,6 +24,7 @@ struct QuantizedBlock {
   int32_t int8_offset;                        // -128 times the block's sum
   int32_t fp4_offsets[kBlockGroups];          // -kFp4Bias times each group's sum
   int16_t fp4_pair_offsets[kBlockGroups][2];  // the same, split by column mod 4 < 2 and >= 2
+  int16_t sums[kBlockCols / kLanes];          // of each 16 values, for ggml's formats
 };
 
 // One head of an indexer query after rounding to FP4.

@@ -41,6 +41,14 @@ LOCKSTEP_HOST_DEVICE inline float decode_e2m1(uint32_t code) {
   return decode_small_float<2, 1, 1>(code);
 }
 
+LOCKSTEP_HOST_DEVICE inline float decode_f16(uint32_t code) {
+  const uint32_t magnitude = code & 0x7FFF;
+  const uint32_t rebias = magnitude < 0x7C00 ? 112 : 224;  // infinities and NaNs stay so
+  const float size = magnitude < 0x400 ? static_cast<float>(magnitude) * 0x1p-24F
+                                       : float_of_bits((magnitude << 13) + (rebias << 23));
+  return float_of_bits(bits_of_float(size) | (code & 0x8000) << 16);
+}
+
 // The encoders take a finite value in the format's range, and round to nearest, ties to even.
 
 LOCKSTEP_HOST_DEVICE inline uint16_t encode_bf16(float x) {

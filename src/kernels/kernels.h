@@ -13,8 +13,8 @@ namespace lockstep {
 struct Kernels {
   Isa isa;
 
-  // Writes ceil(cols / 128) blocks in the source's format, or in kInt8 from any but kFp4.
-  // Returns false if a value is not finite.
+  // Writes whole blocks in the source's kept_format(), or in kInt8 from one that has no integer
+  // product. Returns false if a value is not finite.
   bool (*pack_panel)(const StoredPanel& source, WeightFormat format, std::byte* out);
   // Rounds to int8 with a scale for each 128 values. n is a multiple of 32.
   void (*quantize)(const float* x, int n, QuantizedBlock* out);

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "kernels/plain_matrix.h"
 
 namespace lockstep::testing {
@@ -18,6 +20,9 @@ void expect_offsets_cancel_the_bias(const QuantizedBlock& block) {
     EXPECT_EQ(block.fp4_pair_offsets[group][1], -12 * halves[1]);
     EXPECT_EQ(block.fp4_offsets[group], -12 * (halves[0] + halves[1]));
     total += halves[0] + halves[1];
+    for (const int run : {2 * group, 2 * group + 1})
+      EXPECT_EQ(block.sums[run],
+                std::accumulate(block.values + 16 * run, block.values + 16 * run + 16, 0));
   }
   EXPECT_EQ(block.int8_offset, -128 * total);
 }

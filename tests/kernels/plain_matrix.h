@@ -106,8 +106,9 @@ inline uint32_t random_code(WeightFormat format, Draws& draws) {
       return std::bit_cast<uint32_t>(draws.within(1)) >> 16;
     case WeightFormat::kF32:
       return std::bit_cast<uint32_t>(draws.within(1));
+    default:  // ggml's formats have their own tests
+      wrong_format();
   }
-  wrong_format();
 }
 
 // Scales are powers of two, up to `octaves` on either side of 1. FP8 rows share theirs, and an int8

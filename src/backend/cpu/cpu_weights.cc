@@ -1,8 +1,9 @@
 #include "backend/cpu/cpu_weights.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
+
+#include "formats/stored_row.h"
 
 namespace lockstep {
 namespace {
@@ -37,11 +38,11 @@ int append(std::vector<T>& list, T item) {
 }  // namespace
 
 void Embedding::read(const Kernels& kernels, int32_t token, float* out) const {
-  const size_t first = size_t{1} * token * width;
-  if (bf16) {
-    kernels.widen_bf16(reinterpret_cast<const uint16_t*>(data) + first, width, out);
+  const std::byte* row = data + token * row_stride;
+  if (format == WeightFormat::kBf16) {
+    kernels.widen_bf16(reinterpret_cast<const uint16_t*>(row), width, out);
   } else {
-    std::memcpy(out, data + first * sizeof(float), width * sizeof(float));
+    decode_stored_row(format, row, width, out);
   }
 }
 
@@ -89,7 +90,6 @@ std::vector<Matrix> CpuWeights::place_own(const StoredMatrix& stored, Matrix who
       break;
     case Use::kGroupInputs:
       whole.cols = sharding.subtree_groups * width;
-      whole.k_slice_cols = width;
       for (int group = groups.begin; group < groups.end; group += sharding.subtree_groups)
         parts.push_back(place(stored, whole, group * width));
       break;
@@ -99,8 +99,9 @@ std::vector<Matrix> CpuWeights::place_own(const StoredMatrix& stored, Matrix who
 
 Weight CpuWeights::matrix(const std::string& name, Use use) {
   const StoredMatrix stored = checkpoint_.matrix(name);
-  Matrix whole = packed_shape(stored, use.keep_float ? Precision::kF32 : precision);
-  if (use.k_slice_cols > 0) whole.k_slice_cols = std::min(use.k_slice_cols, whole.cols);
+  const int slice = use.shard == Use::kGroupInputs ? config.output_rank : use.k_slice_cols;
+  const Matrix whole =
+      use.keep_float ? float_shape(stored, slice) : packed_shape(stored, precision, slice);
   return {append(matrices_, {use.shard, place_own(stored, whole, use.shard)})};
 }
 
@@ -115,8 +116,8 @@ Vector CpuWeights::vector(const std::string& name) { return {append(vectors_, ho
 
 Table CpuWeights::table(const std::string& name) {
   const StoredMatrix stored = checkpoint_.table(name);
-  const Embedding made = {arena_.take<std::byte>(stored.whole().bytes), stored.cols,
-                          stored.format == WeightFormat::kBf16};
+  const Embedding made = {arena_.take<std::byte>(stored.whole().bytes), stored.cols, stored.format,
+                          stored.values.row_stride};
   packer_.add_copy(stored, made.data);
   return {append(tables_, made)};
 }

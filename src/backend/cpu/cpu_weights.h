@@ -8,11 +8,12 @@
 
 namespace lockstep {
 
-// A table with a row of BF16 or F32 values for each token.
+// A table with a row for each token, as the checkpoint stores it.
 struct Embedding {
   std::byte* data = nullptr;
   int width = 0;
-  bool bf16 = true;
+  WeightFormat format = WeightFormat::kBf16;
+  size_t row_stride = 0;
 
   void read(const Kernels& kernels, int32_t token, float* out) const;
 };

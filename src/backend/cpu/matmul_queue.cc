@@ -21,9 +21,7 @@ constexpr size_t kSharedPartials = 1 << 18;
 constexpr size_t kMostJoins = 1 << 10;
 
 bool takes_quantized(const PackedMatmul& matmul) {
-  const WeightFormat format = matmul.weights->format;
-  return matmul.input.blocks.data != nullptr &&
-         (format == WeightFormat::kInt8 || format == WeightFormat::kFp4);
+  return matmul.input.blocks.data != nullptr && has_integer_product(matmul.weights->format);
 }
 
 // `partials` is [K slice, row, col].
@@ -43,7 +41,11 @@ Rows<float> output_of(const PackedMatmul& matmul, int row, int panel) {
 // A rough time, in bytes: reading the weights, then arithmetic for each row.
 double MatmulQueue::Job::cost() const {
   const double per_row = takes_quantized(matmul) ? 0.08 : 0.16;
-  return static_cast<double>(bytes()) * (1 + per_row * matmul.rows);
+  // ggml's formats take about as long as a byte for each weight, however narrow they are.
+  const uint64_t size = is_ggml_block(matmul.weights->format)
+                            ? uint64_t{kLanes} * panels * matmul.weights->cols
+                            : bytes();
+  return static_cast<double>(size) * (1 + per_row * matmul.rows);
 }
 
 MatmulQueue::MatmulQueue(Scratch& scratch, int max_matmuls, int max_k_slices, int max_units)
@@ -178,7 +180,8 @@ void MatmulQueue::multiply(const Kernels& kernels, const PackedMatmul& matmul, i
     const int row =
         matmul.gather != nullptr ? matmul.gather[piece.first_row + i] : piece.first_row + i;
     if (quantized) {
-      quantized_inputs_[thread][i] = matmul.input.blocks[row] + k_slice * weights.k_slice_blocks();
+      quantized_inputs_[thread][i] =
+          matmul.input.blocks[row] + k_slice * ceil_div(weights.k_slice_cols, kBlockCols);
     } else {
       float_inputs_[thread][i] = matmul.input.values[row] + k_slice * weights.k_slice_cols;
     }

@@ -83,6 +83,8 @@ LOCKSTEP_LANEWISE(Floats, min, _mm256_min_ps)
 LOCKSTEP_LANEWISE(Floats, max, _mm256_max_ps)
 LOCKSTEP_LANEWISE(Words, operator+, _mm256_add_epi32)
 LOCKSTEP_LANEWISE(Words, operator-, _mm256_sub_epi32)
+LOCKSTEP_LANEWISE(Words, operator*, _mm256_mullo_epi32)
+LOCKSTEP_LANEWISE(Words, add_halves, _mm256_add_epi16)
 LOCKSTEP_LANEWISE(Words, operator&, _mm256_and_si256)
 LOCKSTEP_LANEWISE(Words, operator|, _mm256_or_si256)
 LOCKSTEP_LANEWISE(Words, operator^, _mm256_xor_si256)
@@ -146,6 +148,7 @@ LOCKSTEP_INLINE Words add_half_pairs(Words a) {
   }
 LOCKSTEP_ACCUMULATE(accumulate_words, "vpaddd")
 LOCKSTEP_ACCUMULATE(accumulate_halves, "vpaddw")
+LOCKSTEP_ACCUMULATE(accumulate_bits, "vpxor")
 #undef LOCKSTEP_ACCUMULATE
 
 // Unsigned bytes multiply signed ones, so weights keep their bias and sums start at an offset.
@@ -179,5 +182,31 @@ LOCKSTEP_INLINE Words finish_fp4(Words sums) { return add_half_pairs(sums); }
 // Decoding takes registers that a tile needs, so with this many tokens it is done beforehand.
 #define LOCKSTEP_DECODE_FP4_FROM 8
 inline constexpr int kDecodedFp4Tokens = 6;
+
+// Two steps' products with codes below 128 fit 16 bits together.
+inline constexpr bool kUnsignedCodes = true;
+inline constexpr int kCodeSteps = 2;
+
+LOCKSTEP_INLINE Words join_halves(Words low, Words high) {
+  return {_mm256_blend_epi16(low.low, high.low, 0xAA),
+          _mm256_blend_epi16(low.high, high.high, 0xAA)};
+}
+LOCKSTEP_INLINE Words dot_codes(Words sums, const Words (&codes)[1], const int8_t* x) {
+  return dot_int8(sums, codes[0], x);
+}
+LOCKSTEP_INLINE Words dot_codes(Words sums, const Words (&codes)[2], const int8_t* x) {
+  return accumulate_words(
+      sums, add_half_pairs(add_halves(multiply_byte_pairs(codes[0], splat_four_bytes(x)),
+                                      multiply_byte_pairs(codes[1], splat_four_bytes(x + 4)))));
+}
+LOCKSTEP_INLINE Words dot_halves(Words sums, Words halves, const int16_t* x) {
+  return sums + multiply_half_pairs(halves, splat_four_bytes(x));
+}
+
+LOCKSTEP_INLINE Words look_up_bytes(const NibbleTable& table, Words indices) {
+  const __m256i bytes =
+      _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i_u*>(table.bytes)));
+  return shuffle_bytes({bytes, bytes}, indices);
+}
 
 }  // namespace lockstep::avx2

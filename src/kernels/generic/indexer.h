@@ -38,17 +38,9 @@ inline void store_fp4_key(const float* key, std::byte* words) {
 inline void store_index_key(const float* key, WeightFormat format, std::byte* block, int lane) {
   using enum WeightFormat;
   std::byte* words = block + lane * 4;
-  switch (format) {
-    case kFp4:
-      return store_fp4_key(key, words);
-    case kF32:
-      for (int i = 0; i < kBlockCols; ++i) std::memcpy(words + i * kLineBytes, key + i, 4);
-      return;
-    case kInt8:
-    case kFp8:
-    case kBf16:
-      wrong_format();
-  }
+  if (format == kFp4) return store_fp4_key(key, words);
+  if (format != kF32) wrong_format();
+  for (int i = 0; i < kBlockCols; ++i) std::memcpy(words + i * kLineBytes, key + i, 4);
 }
 
 inline void round_index_query(const float* query, IndexQuery* out) {

@@ -4,7 +4,7 @@
 // token passes over it, and the next block arrives meanwhile.
 
 #include "kernels/generic/decoded_fp4.h"
-#include "kernels/generic/matmul_tiles.h"
+#include "kernels/generic/ggml_matmul.h"
 #ifdef LOCKSTEP_WIDEN_FP4_FROM
 #include "kernels/generic/widen.h"
 #endif
@@ -12,43 +12,6 @@
 namespace lockstep::LOCKSTEP_ISA {
 
 inline constexpr int kRowsPerPass = 48;
-
-template <typename Kernel, int P, int... T>
-constexpr auto tiles_by_rows(std::integer_sequence<int, T...> /*rows*/) {
-  return std::array{&Kernel::template run<P, T + 1>...};
-}
-
-// Takes all rows over one block, in tiles of nearly equal height.
-template <typename Kernel, int P>
-class BlockSweep {
- public:
-  explicit BlockSweep(int rows)
-      : tiles_(ceil_div(rows, kRows)),
-        fewest_(rows / tiles_),
-        longer_(rows % tiles_),
-        ahead_step_(ceil_div(kLineBytes, tiles_)) {}
-
-  void run(Tile<typename Kernel::Input> tile) const {
-    static constexpr auto kTiles =
-        tiles_by_rows<Kernel, P>(std::make_integer_sequence<int, kRows>());
-    tile.ahead_step = ahead_step_;
-    for (int index = 0; index < tiles_; ++index) {
-      const int count = fewest_ + (index < longer_ ? 1 : 0);
-      kTiles[count - 1](tile);
-      tile.inputs += count;
-      tile.totals += count * P;
-      tile.ahead += block_lines(Kernel::kFormat) * ahead_step_;
-    }
-  }
-
- private:
-  static constexpr int kRows = Kernel::kShape.rows;
-
-  int tiles_;
-  int fewest_;
-  int longer_;
-  int ahead_step_;
-};
 
 // A product whose tiles have another shape.
 template <typename Kernel, int kPanels, int kRows>
@@ -150,36 +113,47 @@ void multiply_integers(const PanelRange& weights, const QuantizedBlock* const* i
   multiply<Kernel>(weights, inputs, outputs, rows);
 }
 
+// Null for a format without such a product.
+struct QuantizedProduct {
+  template <WeightFormat kFormat>
+  constexpr decltype(Kernels::multiply_quantized) operator()(WeightBlock<kFormat> /*block*/) const {
+    if constexpr (kFormat == WeightFormat::kInt8) {
+      return multiply_integers<Int8Matmul>;
+    } else if constexpr (kFormat == WeightFormat::kFp4) {
+      return multiply_integers<Fp4Matmul>;
+    } else if constexpr (is_ggml_block(kFormat) && has_integer_product(kFormat)) {
+      return multiply_ggml_quantized<kFormat>;
+    } else {
+      return nullptr;
+    }
+  }
+};
+
+struct FloatProduct {
+  template <WeightFormat kFormat>
+  constexpr decltype(Kernels::multiply_float) operator()(WeightBlock<kFormat> /*block*/) const {
+    if constexpr (is_ggml_block(kFormat)) {
+      return multiply_ggml_float<kFormat>;
+    } else if constexpr (kFormat == WeightFormat::kInt8 || kFormat == WeightFormat::kMxfp4) {
+      return nullptr;
+    } else {
+      return multiply<FloatMatmul<kFormat>>;
+    }
+  }
+};
+
 inline void multiply_quantized(const PanelRange& weights, const QuantizedBlock* const* inputs,
                                float* const* outputs, int rows) {
-  using enum WeightFormat;
-  switch (weights.format) {
-    case kInt8:
-      return multiply_integers<Int8Matmul>(weights, inputs, outputs, rows);
-    case kFp4:
-      return multiply_integers<Fp4Matmul>(weights, inputs, outputs, rows);
-    case kFp8:
-    case kBf16:
-    case kF32:
-      wrong_format();
-  }
+  const auto product = visit_format(weights.format, QuantizedProduct{});
+  if (product == nullptr) wrong_format();
+  product(weights, inputs, outputs, rows);
 }
 
 inline void multiply_float(const PanelRange& weights, const float* const* inputs,
                            float* const* outputs, int rows) {
-  using enum WeightFormat;
-  switch (weights.format) {
-    case kFp4:
-      return multiply<FloatMatmul<kFp4>>(weights, inputs, outputs, rows);
-    case kFp8:
-      return multiply<FloatMatmul<kFp8>>(weights, inputs, outputs, rows);
-    case kBf16:
-      return multiply<FloatMatmul<kBf16>>(weights, inputs, outputs, rows);
-    case kF32:
-      return multiply<FloatMatmul<kF32>>(weights, inputs, outputs, rows);
-    case kInt8:
-      wrong_format();
-  }
+  const auto product = visit_format(weights.format, FloatProduct{});
+  if (product == nullptr) wrong_format();
+  product(weights, inputs, outputs, rows);
 }
 
 }  // namespace lockstep::LOCKSTEP_ISA

@@ -141,6 +141,8 @@ struct FloatMatmul {
       return E4m3::decode(word >> (part * 8)) * load(block + (32 + group) * kLineBytes);
     } else if constexpr (kFormat == WeightFormat::kBf16) {
       return as_floats(part == 0 ? word << 16 : word & splat_word(0xFFFF0000));
+    } else if constexpr (kFormat == WeightFormat::kF16) {
+      return F16::decode(word >> (part * 16));
     } else {
       static_assert(kFormat == WeightFormat::kF32);
       return as_floats(word);

@@ -2,6 +2,7 @@
 
 // From a checkpoint's rows to packed blocks. Each row's words are transposed, mostly after staging.
 
+#include "kernels/generic/ggml_pack.h"
 #include "kernels/generic/quantize.h"
 #include "kernels/generic/small_floats.h"
 
@@ -12,6 +13,13 @@ template <WeightFormat kStored>
 LOCKSTEP_INLINE Floats stored_values(const StoredPanel& source, const std::byte* row, int col) {
   if constexpr (kStored == WeightFormat::kBf16) {
     return as_floats(load_halves(row + 2 * col) << 16);
+  } else if constexpr (kStored == WeightFormat::kF16) {
+    return F16::decode(load_halves(row + 2 * col));
+  } else if constexpr (kStored == WeightFormat::kQ8_0) {
+    const std::byte* block = row + col / kGroupCols * WeightBlock<kStored>::kStoredBytes;
+    const Words codes =
+        (load_bytes(block + 2 + col % kGroupCols) ^ splat_word(128)) - splat_word(128);
+    return to_floats(codes) * splat(decode_f16(element_at<uint16_t>(block, 0)));
   } else if constexpr (kStored == WeightFormat::kF32) {
     return load(row + 4 * col);
   } else {
@@ -51,6 +59,12 @@ bool all_finite(const std::byte* values, int cols) {
   for (int col = 0; col < cols; col += kLanes) {
     if constexpr (kStored == WeightFormat::kFp8) {
       found |= greater_mask(load_bytes(values + col) & splat_word(0x7F), splat_word(0x7E));
+    } else if constexpr (kStored == WeightFormat::kF16) {
+      found |= infinite_f16_mask(load_halves(values + 2 * col));
+    } else if constexpr (kStored == WeightFormat::kQ8_0 || kStored == WeightFormat::kMxfp4) {
+      const std::byte* scale = values + col / kGroupCols * WeightBlock<kStored>::kStoredBytes;
+      found |= kStored == WeightFormat::kQ8_0 ? (element_at<uint16_t>(scale, 0) & 0x7C00) == 0x7C00
+                                              : *scale == std::byte{0xFF};
     } else if constexpr (kStored != WeightFormat::kFp4) {  // which has no such code
       const Words bits = as_words(stored_values<kStored>({}, values, col));
       found |= greater_mask(bits & splat_word(~kSignBit), splat_word(0x7F7FFFFF));
@@ -106,8 +120,11 @@ void pack_blocks(const StoredPanel& source, std::byte* out) {
 
 template <WeightFormat kStored>
 bool pack_stored(const StoredPanel& source, WeightFormat format, std::byte* out) {
-  for (int row = 0; row < source.rows; ++row) {
-    if (!all_finite<kStored>(source.values + row * source.row_stride, source.cols)) return false;
+  // The steps of the other formats are checked once they are packed.
+  if constexpr (!is_ggml_block(kStored) || !has_integer_product(kStored)) {
+    for (int row = 0; row < source.rows; ++row) {
+      if (!all_finite<kStored>(source.values + row * source.row_stride, source.cols)) return false;
+    }
   }
   if constexpr (!has_integer_product(kStored)) {
     if (format == WeightFormat::kInt8) {
@@ -115,26 +132,31 @@ bool pack_stored(const StoredPanel& source, WeightFormat format, std::byte* out)
       return true;
     }
   }
-  if (format != kStored) wrong_format();
-  pack_blocks<kStored, kStored>(source, out);
-  return true;
+  if (format != kept_format(kStored)) wrong_format();
+  if constexpr (is_ggml_block(kStored)) {
+    return pack_ggml_blocks<kStored>(source, out);
+  } else {
+    pack_blocks<kStored, kStored>(source, out);
+    return true;
+  }
 }
 
-inline bool pack_panel(const StoredPanel& source, WeightFormat format, std::byte* out) {
-  using enum WeightFormat;
-  switch (source.format) {
-    case kFp4:
-      return pack_stored<kFp4>(source, format, out);
-    case kFp8:
-      return pack_stored<kFp8>(source, format, out);
-    case kBf16:
-      return pack_stored<kBf16>(source, format, out);
-    case kF32:
-      return pack_stored<kF32>(source, format, out);
-    case kInt8:
-      break;
+// Null for a format that no checkpoint stores.
+struct PanelPacker {
+  template <WeightFormat kStored>
+  constexpr decltype(Kernels::pack_panel) operator()(WeightBlock<kStored> /*block*/) const {
+    if constexpr (kStored == WeightFormat::kInt8) {
+      return nullptr;
+    } else {
+      return pack_stored<kStored>;
+    }
   }
-  wrong_format();
+};
+
+inline bool pack_panel(const StoredPanel& source, WeightFormat format, std::byte* out) {
+  const auto pack = visit_format(source.format, PanelPacker{});
+  if (pack == nullptr) wrong_format();
+  return pack(source, format, out);
 }
 
 }  // namespace lockstep::LOCKSTEP_ISA

@@ -39,4 +39,16 @@ struct TileShape {
   int rows;
 };
 
+// A byte for each value of a nibble.
+struct NibbleTable {
+  uint8_t bytes[16];
+};
+
+constexpr NibbleTable nibble_table(int (*code)(int nibble), int bias) {
+  NibbleTable table{};
+  for (int nibble = 0; nibble < 16; ++nibble)
+    table.bytes[nibble] = static_cast<uint8_t>(code(nibble) + bias);
+  return table;
+}
+
 }  // namespace lockstep

@@ -20,11 +20,12 @@ LOCKSTEP_INLINE float max_pair_magnitude(const float* x, int n) {
 LOCKSTEP_INLINE void store_group(Words first, Words second, int group, QuantizedBlock& block) {
   store_bytes(block.values + group * kGroupCols, first);
   store_bytes(block.values + group * kGroupCols + kLanes, second);
-  Words sums = first + second;
+  // The high halves add up the first 16 alone.
+  Words sums = first + second + (first << 16);
   sums = sums + exchange<8>(sums);
   sums = sums + exchange<4>(sums);
   sums = sums + exchange<1>(sums);
-  int32_t lanes[kLanes];
+  uint32_t lanes[kLanes];
   store(lanes, sums);
   // Lanes are cut to 16 bits so that input that is not a number cannot overflow the products.
   const int32_t front = static_cast<int16_t>(lanes[0]);
@@ -32,6 +33,9 @@ LOCKSTEP_INLINE void store_group(Words first, Words second, int group, Quantized
   block.fp4_pair_offsets[group][0] = static_cast<int16_t>(-kFp4Bias * front);
   block.fp4_pair_offsets[group][1] = static_cast<int16_t>(-kFp4Bias * back);
   block.fp4_offsets[group] = -kFp4Bias * (front + back);
+  const auto first_sum = static_cast<int16_t>((lanes[0] + lanes[2] - (front + back)) >> 16);
+  block.sums[2 * group] = first_sum;
+  block.sums[2 * group + 1] = static_cast<int16_t>(front + back - first_sum);
   block.int8_offset -= 128 * (front + back);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// E4M3 and E2M1 codes, and their power-of-two scales.
+// F16, E4M3 and E2M1 codes, and power-of-two scales.
 
 #include "kernels/generic/lanes.h"
 
@@ -39,6 +39,7 @@ struct SmallFloat {
   }
 };
 
+using F16 = SmallFloat<10, 15, 127 - 14>;
 using E4m3 = SmallFloat<3, 7, 127 - 6>;
 using E2m1 = SmallFloat<1, 3, 127>;
 

@@ -128,21 +128,15 @@ struct PairedMatmul {
   }
 };
 
-// A lone token would waste half of each smmla, so it keeps to sdot.
+// A lone token would waste half of each smmla, so it keeps to sdot. So do ggml's formats.
 inline void multiply_paired(const PanelRange& weights, const QuantizedBlock* const* inputs,
                             float* const* outputs, int rows) {
   using enum WeightFormat;
-  if (rows < 2) return multiply_quantized(weights, inputs, outputs, rows);
-  switch (weights.format) {
-    case kInt8:
-      return multiply<PairedMatmul<kInt8>>(weights, inputs, outputs, rows);
-    case kFp4:
-      return multiply<PairedMatmul<kFp4>>(weights, inputs, outputs, rows);
-    case kFp8:
-    case kBf16:
-    case kF32:
-      wrong_format();
-  }
+  if (rows > 1 && weights.format == kInt8)
+    return multiply<PairedMatmul<kInt8>>(weights, inputs, outputs, rows);
+  if (rows > 1 && weights.format == kFp4)
+    return multiply<PairedMatmul<kFp4>>(weights, inputs, outputs, rows);
+  multiply_quantized(weights, inputs, outputs, rows);
 }
 
 // As probe_int8, so that a product is held against the limit of the instruction that it uses.

@@ -99,6 +99,7 @@ LOCKSTEP_LANEWISE(Floats, min, lesser)
 LOCKSTEP_LANEWISE(Floats, max, greater)
 LOCKSTEP_LANEWISE(Words, operator+, vaddq_u32)
 LOCKSTEP_LANEWISE(Words, operator-, vsubq_u32)
+LOCKSTEP_LANEWISE(Words, operator*, vmulq_u32)
 LOCKSTEP_LANEWISE(Words, operator&, vandq_u32)
 LOCKSTEP_LANEWISE(Words, operator|, vorrq_u32)
 LOCKSTEP_LANEWISE(Words, operator^, veorq_u32)
@@ -182,6 +183,45 @@ LOCKSTEP_INLINE Words dot_fp4(Words sums, Fp4Weights weights, const int8_t* x) {
   return dot_int8(sums, weights, x);
 }
 LOCKSTEP_INLINE Words finish_fp4(Words sums) { return sums; }
+
+inline constexpr bool kUnsignedCodes = false;
+inline constexpr int kCodeSteps = 1;
+
+LOCKSTEP_INLINE Words join_halves(Words low, Words high) {
+  LOCKSTEP_EACH_PART(Words, vbslq_u32(vdupq_n_u32(0xFFFF), low.part[i], high.part[i]));
+}
+LOCKSTEP_INLINE Words dot_codes(Words sums, const Words (&codes)[1], const int8_t* x) {
+  return dot_int8(sums, codes[0], x);
+}
+LOCKSTEP_INLINE Words dot_halves(Words sums, Words halves, const int16_t* x) {
+  return sums + (halves & splat_word(0xFFFF)) * splat_word(x[0]) +
+         (halves >> 16) * splat_word(x[1]);
+}
+
+LOCKSTEP_INLINE Words look_up_bytes(const NibbleTable& table, Words indices) {
+  const uint8x16_t bytes = vld1q_u8(table.bytes);
+  LOCKSTEP_EACH_PART(
+      Words, vreinterpretq_u32_u8(vqtbl1q_u8(bytes, vreinterpretq_u8_u32(indices.part[i]))));
+}
+
+// Four halves, by scalar loads.
+template <const auto& kBook>
+LOCKSTEP_INLINE uint32x2_t look_up_four(uint64_t indices) {
+  uint64_t found = 0;
+  LOCKSTEP_UNROLL for (int shift = 0; shift < 64; shift += 16) {
+    found |= uint64_t{kBook.entries[(indices >> shift) % kBook.kSize]} << shift;
+  }
+  return vcreate_u32(found);
+}
+template <const auto& kBook>
+LOCKSTEP_INLINE void look_up_halves(Words (&indices)[2]) {
+  LOCKSTEP_UNROLL for (int i = 0; i < 8; ++i) {
+    uint32x4_t& part = indices[i / 4].part[i % 4];
+    const uint64x2_t halves = vreinterpretq_u64_u32(part);
+    part = vcombine_u32(look_up_four<kBook>(vgetq_lane_u64(halves, 0)),
+                        look_up_four<kBook>(vgetq_lane_u64(halves, 1)));
+  }
+}
 
 #undef LOCKSTEP_EACH_PART
 

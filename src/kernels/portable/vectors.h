@@ -81,6 +81,8 @@ LOCKSTEP_LANEWISE(Floats, min, a < b ? a : b)
 LOCKSTEP_LANEWISE(Floats, max, a > b ? a : b)
 LOCKSTEP_LANEWISE(Words, operator+, a + b)
 LOCKSTEP_LANEWISE(Words, operator-, a - b)
+LOCKSTEP_LANEWISE(Words, operator*, (a * b))
+LOCKSTEP_LANEWISE(Words, join_halves, (a & 0xFFFF) | (b & 0xFFFF0000))
 LOCKSTEP_LANEWISE(Words, operator&, (a & b))
 LOCKSTEP_LANEWISE(Words, operator|, a | b)
 LOCKSTEP_LANEWISE(Words, operator^, a ^ b)
@@ -160,5 +162,38 @@ inline Words dot_fp4(Words sums, const Fp4Weights& weights, const int8_t* x) {
   return dot_int8(sums, weights, x);
 }
 inline Words finish_fp4(Words sums) { return sums; }
+
+// For ggml's formats, whose codes are bytes, four in a lane. Those of 128 and more count as
+// negative unless kUnsignedCodes. dot_codes() takes one vector, or kCodeSteps whose codes are below
+// 128.
+inline constexpr bool kUnsignedCodes = false;
+inline constexpr int kCodeSteps = 1;
+
+inline Words dot_codes(Words sums, const Words (&codes)[1], const int8_t* x) {
+  return dot_int8(sums, std::bit_cast<Int8Weights>(codes[0]), x);
+}
+// Adds each lane's two halves, which are below 2^15, times x[0] and x[1].
+inline Words dot_halves(Words sums, Words halves, const int16_t* x) {
+  return each_lane<Words>([&](int i) {
+    return sums.lane[i] + (halves.lane[i] & 0xFFFF) * x[0] + (halves.lane[i] >> 16) * x[1];
+  });
+}
+
+// Each byte is below 16.
+inline Words look_up_bytes(const NibbleTable& table, Words indices) {
+  auto bytes = std::bit_cast<std::array<uint8_t, kLineBytes>>(indices);
+  LOCKSTEP_NO_UNROLL for (uint8_t& byte : bytes) byte = table.bytes[byte];
+  return std::bit_cast<Words>(bytes);
+}
+// Replaces each half, modulo the book's size, by that entry.
+template <const auto& kBook>
+inline void look_up_halves(Words (&indices)[2]) {
+  for (Words& vector : indices) {
+    LOCKSTEP_NO_UNROLL for (uint32_t& lane : vector.lane) {
+      lane = kBook.entries[lane % kBook.kSize] | uint32_t{kBook.entries[(lane >> 16) % kBook.kSize]}
+                                                     << 16;
+    }
+  }
+}
 
 }  // namespace lockstep::portable
