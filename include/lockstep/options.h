@@ -13,6 +13,10 @@ class RankGroup;
 
 inline constexpr int kMaxSpeculativeTokens = 16;
 
+// The prompt formats: of V4's previews, of V4 from 0731 on, and of V4.1. The first two differ only
+// in their levels of effort.
+enum class ChatVersion { kV4Preview, kV4Final, kV41 };
+
 // How to run a model. None of these but `precision` changes a result. What is left empty is chosen
 // from the machine and the model.
 struct Options {
@@ -42,6 +46,11 @@ struct Options {
 
   // A file for a timeline of the steps, which Perfetto opens. Of several ranks it shows the first.
   std::filesystem::path trace{};
+
+  // A drafter's GGUF file, which every rank is given. Empty is the model's own, or one beside it.
+  std::filesystem::path draft_model{};
+  // For files that do not tell it, or tell it wrongly. It changes prompts, but not the arithmetic.
+  std::optional<ChatVersion> chat_format{};
 };
 
 }  // namespace lockstep

@@ -23,7 +23,6 @@ constexpr int kMaxExpertsPerToken = 64;
 constexpr int kMaxPositions = 1 << 26;
 constexpr int kMaxAttendedRows = 1 << 20;
 constexpr int kMaxSinkhornIterations = 1000;
-constexpr int kMaxDraftTokens = 64;
 constexpr double kMinEpsilon = 1e-30;
 constexpr double kMinFactor = 1e-6;
 constexpr double kMaxFactor = 1e6;
@@ -327,10 +326,13 @@ Config read_v41(const Settings& outer) {
 
 }  // namespace
 
+Config read_config(const Settings& settings) {
+  return read_architecture(settings) == Architecture::kV4 ? read_v4(settings) : read_v41(settings);
+}
+
 Config parse_config(std::string_view text, std::string_view source) {
   const Json json = parse_json(text, source);
-  const Settings settings(json, source);
-  return read_architecture(settings) == Architecture::kV4 ? read_v4(settings) : read_v41(settings);
+  return read_config(Settings(json, source));
 }
 
 Config read_config(const std::filesystem::path& path) {

@@ -14,7 +14,10 @@ inline constexpr int kIndexDims = 128;  // index_head_dim
 inline constexpr int kShortRatio = 4;   // layers with an indexer
 inline constexpr int kLongRatio = 128;  // layers that see every compressed entry
 
+class Settings;
+
 inline constexpr int kMaxDrafterBlocks = 16;
+inline constexpr int kMaxDraftTokens = 64;
 
 enum class Architecture { kV4, kV41 };
 
@@ -101,5 +104,6 @@ struct Config {
 Config read_config(const std::filesystem::path& path);
 // The same for the text of one. `source` names it in errors.
 Config parse_config(std::string_view text, std::string_view source);
+Config read_config(const Settings& settings);
 
 }  // namespace lockstep

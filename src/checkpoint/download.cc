@@ -60,32 +60,48 @@ std::string cached_repository_name(const fs::path& repository) {
                      name.substr(separator + 2));
 }
 
-std::string how_to_complete(const fs::path& folder) {
+std::string repository_of_snapshot(const fs::path& folder) {
   const fs::path snapshots = (folder / "").parent_path().parent_path();
-  const std::string name = cached_repository_name(snapshots.parent_path());
-  if (snapshots.filename() != "snapshots" || name.empty())
-    return "Download the rest into that folder.";
+  return snapshots.filename() == "snapshots" ? cached_repository_name(snapshots.parent_path()) : "";
+}
+
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator it(folder, error), end; it != end; it.increment(error)) {
+    entries.push_back(it->path());
+  }
+  return entries;
+}
+
+std::string how_to_complete(const fs::path& folder) {
+  const std::string name = repository_of_snapshot(folder);
+  if (name.empty()) return "Download the rest into that folder.";
   return fmt::format("The download is unfinished: `hf download {}` completes it.", name);
 }
 
-File open_download(const fs::path& path) {
+File open_gguf_download(const fs::path& path) {
   check_exists(path);
   File file = File::open(path);
   const std::string start = first_bytes(file);
   if (start.empty()) fail("{} is empty. Download it again.", path.string());
-  if (start.starts_with("GGUF")) refuse_gguf(path);
-  // A safetensors file opens with a 64-bit length, whose high bytes are zero.
+  // Both containers open with a count whose high bytes are zero.
   if (start.find('\0') == std::string::npos) check_text(path, start);
   return file;
 }
 
-std::string read_download(const fs::path& path) { return read_file(open_download(path).path()); }
-
-void refuse_gguf(const fs::path& path) {
-  fail(
-      "{} holds GGUF weights, which are not supported yet. Use the official safetensors files: "
-      "`hf download` deepseek-ai/DeepSeek-V4-Flash-0731 or deepseek-ai/DeepSeek-V4.1-Flash-1017.",
-      path.string());
+File open_download(const fs::path& path) {
+  File file = open_gguf_download(path);
+  if (first_bytes(file).starts_with("GGUF"))
+    fail("{} holds GGUF weights, despite its name. Name that file as the model.", path.string());
+  return file;
 }
+
+std::string read_download(const fs::path& path) { return read_file(open_download(path).path()); }
 
 }  // namespace lockstep

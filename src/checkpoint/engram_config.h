@@ -12,7 +12,7 @@ struct EngramConfig {
   int heads = 0;                  // engram_n_heads
   int head_dim = 0;               // engram_head_dim, the width of a row
   int vocab_size = 0;             // engram_vocab_size, the fewest rows that a column owns
-  int compressed_vocab_size = 0;  // engram_compressed_vocab_size, the count of folded ids
+  int compressed_vocab_size = 0;  // engram_compressed_vocab_size: folded ids, or 0 if not stated
   int pad_token = 0;              // engram_pad_token_id
 
   // The rows that a token reads from each table: `heads` for each size of n-gram from 2 on.

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "checkpoint/download.h"
+#include "checkpoint/gguf/gguf_search.h"
 
 namespace lockstep {
 namespace {
@@ -65,33 +66,16 @@ fs::path hub_cache() {
   return expand_home("~/.cache/huggingface/hub");
 }
 
-bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
-
-// Empty for what cannot be listed.
-std::vector<fs::path> entries_of(const fs::path& folder) {
-  std::vector<fs::path> entries;
-  std::error_code error;
-  for (fs::directory_iterator it(folder, error), end; it != end; it.increment(error)) {
-    entries.push_back(it->path());
-  }
-  return entries;
-}
-
 bool holds_extension(const fs::path& folder, std::string_view extension) {
   return std::ranges::any_of(entries_of(folder),
                              [&](const fs::path& path) { return path.extension() == extension; });
 }
 
-fs::path unless_gguf(const fs::path& folder) {
+// The folder itself, unless its weights are GGUF.
+fs::path model_in(const fs::path& folder) {
   if (holds_extension(folder, ".safetensors")) return folder;
-  // Some publishers keep each quantisation in a folder of its own.
-  const auto holds_gguf = [](const fs::path& path) { return holds_extension(path, ".gguf"); };
-  if (holds_gguf(folder) || std::ranges::any_of(entries_of(folder), holds_gguf))
-    refuse_gguf(folder);
-  return folder;
+  const fs::path gguf = find_gguf_model(folder);
+  return gguf.empty() ? folder : gguf;
 }
 
 bool is_hub_word(std::string_view word) {
@@ -123,42 +107,73 @@ fs::path find_snapshot(const fs::path& repository) {
   return revisions.empty() ? "" : revisions.front();
 }
 
-fs::path find_in_cache(std::string_view name) {
+// Its folder in the cache, which may not exist.
+fs::path repository_in_cache(std::string_view name) {
   const size_t slash = name.find('/');
   if (slash == std::string_view::npos || !is_hub_word(name.substr(0, slash)) ||
       !is_hub_word(name.substr(slash + 1))) {
     fail(
-        "there is no folder \"{}\". Name a checkpoint's folder, or a downloaded repository such as "
-        "deepseek-ai/DeepSeek-V4-Flash-0731 or deepseek-ai/DeepSeek-V4.1-Flash-1017.",
+        "there is no folder \"{}\". Name a checkpoint's folder, a GGUF file, or a downloaded "
+        "repository such as deepseek-ai/DeepSeek-V4-Flash-0731 or "
+        "deepseek-ai/DeepSeek-V4.1-Flash-1017.",
         name);
   }
-  const fs::path cache = hub_cache();
-  fs::path snapshot = find_snapshot(
-      cache / fmt::format("models--{}--{}", name.substr(0, slash), name.substr(slash + 1)));
+  return hub_cache() / fmt::format("models--{}--{}", name.substr(0, slash), name.substr(slash + 1));
+}
+
+fs::path find_in_cache(std::string_view name) {
+  fs::path snapshot = find_snapshot(repository_in_cache(name));
   if (snapshot.empty()) {
     fail("{} is neither a folder nor in the Hugging Face cache, {}. Get it with `hf download {}`.",
-         name, cache.string(), name);
+         name, hub_cache().string(), name);
   }
   return snapshot;
+}
+
+// Each download moves refs/main, so an earlier quantisation may be in another snapshot.
+fs::path find_quantisation(std::string_view name, std::string_view quantisation) {
+  if (is_folder(name)) {
+    fs::path found = find_gguf_model(name, quantisation);
+    if (found.empty())
+      fail("{} holds no GGUF model with {} in its name. Name a file.", name, quantisation);
+    return found;
+  }
+  const fs::path repository = repository_in_cache(name);
+  std::vector<fs::path> snapshots = entries_of(repository / "snapshots");
+  std::ranges::sort(snapshots);
+  if (is_listed(repository / "refs/main"))
+    snapshots.insert(snapshots.begin(), find_snapshot(repository));
+  for (const fs::path& snapshot : snapshots) {
+    fs::path found = find_gguf_model(snapshot, quantisation);
+    if (!found.empty()) return found;
+  }
+  fail(
+      "{0}:{1} is not in the Hugging Face cache, {2}. Get it with `hf download {0} --include "
+      "\"*{1}*\"`.",
+      name, quantisation, hub_cache().string());
 }
 
 }  // namespace
 
 fs::path locate_model(std::string_view name) {
-  const fs::path path(name);
+  fs::path path(name);
   if (is_folder(path)) {
     // A repository's own folder in the cache is easily mistaken for its snapshot.
     const fs::path snapshot = is_folder(path / "blobs") ? find_snapshot(path) : "";
-    return unless_gguf(snapshot.empty() ? path : snapshot);
+    return model_in(snapshot.empty() ? path : snapshot);
   }
-  if (path.extension() == ".gguf") refuse_gguf(path);
+  if (is_listed(path) && is_gguf_file(path)) return path;
   std::error_code error;
   if (fs::exists(path, error)) {
-    fail("{} is a file, but a model is a folder. Name the folder: {}", name,
+    fail("{} is a file, but not a GGUF file. Name the folder: {}", name,
          path.has_parent_path() ? path.parent_path().string() : ".");
   }
   if (error) fail("cannot examine {}: {}. Check the path.", name, error.message());
-  return unless_gguf(find_in_cache(name));
+  if (path.extension() == ".gguf") fail("there is no file \"{}\". Check the path.", name);
+  const size_t colon = name.rfind(':');
+  if (colon != std::string_view::npos && is_hub_word(name.substr(colon + 1)))
+    return find_quantisation(name.substr(0, colon), name.substr(colon + 1));
+  return model_in(find_in_cache(name));
 }
 
 }  // namespace lockstep

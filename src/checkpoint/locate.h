@@ -5,9 +5,9 @@
 
 namespace lockstep {
 
-// The folder that `name` stands for: a folder itself, or a repository such as
-// "deepseek-ai/DeepSeek-V4-Flash" in the Hugging Face cache. Downloads nothing, and needs no
-// weights in the folder.
+// The folder of safetensors or the GGUF file that `name` stands for: either one itself, a folder of
+// GGUF files, or a REPOSITORY or REPOSITORY:QUANT in the Hugging Face cache. Downloads nothing, and
+// needs no weights in a folder.
 std::filesystem::path locate_model(std::string_view name);
 
 }  // namespace lockstep

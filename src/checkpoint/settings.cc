@@ -16,7 +16,8 @@ std::string describe(const Json& value) {
   if (std::any_of(value.begin(), value.end(), [](const Json& v) { return v.is_structured(); })) {
     return fmt::format("a nested {}", value.type_name());
   }
-  const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true);
+  const std::string text =
+      value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
   return text.size() <= kLongest ? text : text.substr(0, kLongest) + "...";
 }
 
@@ -31,8 +32,9 @@ bool is_integer_in(const Json& value, int low, int high) {
 
 }  // namespace
 
-Settings::Settings(const Json& object, std::string_view source, std::string prefix)
-    : object_(&object), source_(source), prefix_(std::move(prefix)) {
+Settings::Settings(const Json& object, std::string_view source, std::string prefix,
+                   const KeyNames* names)
+    : object_(&object), source_(source), prefix_(std::move(prefix)), names_(names) {
   if (!object.is_object()) fail("{} is not a JSON object. Download it again.", source);
 }
 
@@ -44,16 +46,23 @@ bool Settings::has(std::string_view key) const {
 bool Settings::is_list(std::string_view key) const { return has(key) && value(key).is_array(); }
 
 const Json& Settings::value(std::string_view key) const {
-  if (!has(key)) {
-    fail("{}: {}{} is missing. Restore the config.json that came with the weights.", source_,
-         prefix_, key);
-  }
+  if (!has(key)) fail("{}: {} is missing. {}", source_, name_of(key), fix());
   return object_->at(std::string(key));
+}
+
+std::string Settings::name_of(std::string_view key) const {
+  if (names_ == nullptr) return fmt::format("{}{}", prefix_, key);
+  const auto found = names_->names.find(key);
+  return found != names_->names.end() ? found->second : std::string(key);
+}
+
+std::string_view Settings::fix() const {
+  return names_ != nullptr ? names_->fix : "Restore the config.json that came with the weights.";
 }
 
 Settings Settings::section(std::string_view key) const {
   if (!value(key).is_object()) invalid(key, "an object");
-  return {value(key), source_, fmt::format("{}{}.", prefix_, key)};
+  return {value(key), source_, fmt::format("{}{}.", prefix_, key), names_};
 }
 
 int Settings::integer(std::string_view key, int low, int high, std::optional<int> fallback) const {
@@ -118,15 +127,15 @@ void Settings::allow_only_keys(std::initializer_list<std::string_view> known) co
 }
 
 void Settings::invalid(std::string_view key, std::string_view rule) const {
-  fail("{}: {}{} is {}, but it must be {}. Restore the config.json that came with the weights.",
-       source_, prefix_, key, describe(value(key)), rule);
+  fail("{}: {} is {}, but it must be {}. {}", source_, name_of(key), describe(value(key)), rule,
+       fix());
 }
 
 void Settings::unsupported(std::string_view key, std::string_view supported) const {
   fail(
-      "{}: {}{} is {}, which is not supported: Lockstep runs {}. Use a DeepSeek V4 or V4.1 "
+      "{}: {} is {}, which is not supported: Lockstep runs {}. Use a DeepSeek V4 or V4.1 "
       "checkpoint in the official format.",
-      source_, prefix_, key, describe(value(key)), supported);
+      source_, name_of(key), describe(value(key)), supported);
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,12 +11,19 @@
 
 namespace lockstep {
 
+// For settings that are not a config.json's: what messages call each key, and the fix they give.
+struct KeyNames {
+  std::map<std::string, std::string, std::less<>> names;  // a key that is not here keeps its own
+  std::string_view fix;
+};
+
 // Typed, range-checked access to one object of a config.json. Every failure names the file and the
 // key. A null counts as absent, and a key is required unless it has a fallback within its range.
 class Settings {
  public:
-  // `object` must outlive this and its sections.
-  Settings(const Json& object, std::string_view source, std::string prefix = "");
+  // `object` and `names` must outlive this and its sections.
+  Settings(const Json& object, std::string_view source, std::string prefix = "",
+           const KeyNames* names = nullptr);
 
   bool has(std::string_view key) const;
   bool is_list(std::string_view key) const;
@@ -41,10 +49,13 @@ class Settings {
 
  private:
   const Json& value(std::string_view key) const;
+  std::string name_of(std::string_view key) const;
+  std::string_view fix() const;
 
   const Json* object_;
   std::string source_;
   std::string prefix_;  // the keys that lead here, as in "rope_scaling."
+  const KeyNames* names_;
 };
 
 }  // namespace lockstep

@@ -13,6 +13,7 @@
 #include "cli/on_ranks.h"
 #include "cli/terminal.h"
 #include "cli/version.h"
+#include "text/chat/format_choice.h"
 
 namespace lockstep {
 namespace {
@@ -29,15 +30,19 @@ std::vector<std::string> names_up_to(Enum last) {
 
 void add_model_name(Flags& flags, ModelArguments& model) {
   flags
-      .custom("MODEL", "",
-              "A checkpoint folder, or a repository in the Hugging Face cache; the demo model if "
-              "left out",
-              [&model](const std::string& typed) {
-                if (typed.empty())
-                  fail("it is empty. Name a model, or leave it out for the demo model.");
-                model.name = typed;
-              })
+      .custom(
+          "MODEL", "",
+          "A checkpoint folder, a GGUF file, or a REPOSITORY[:QUANT] in the Hugging Face cache; "
+          "the demo model if left out",
+          [&model](const std::string& typed) {
+            if (typed.empty())
+              fail("it is empty. Name a model, or leave it out for the demo model.");
+            model.name = typed;
+          })
       ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  flags.choice<ChatVersion>("--chat-format", model.options.chat_format,
+                            {kChatVersionNames.begin(), kChatVersionNames.end()},
+                            "The prompt's format (what the model's files suggest)");
 }
 
 void add_model_flags(Flags& flags, ModelArguments& model) {
@@ -66,6 +71,8 @@ void add_model_flags(Flags& flags, ModelArguments& model) {
                    options.num_speculative_tokens =
                        Flags::read_number(typed, 0, kMaxSpeculativeTokens);
                });
+  flags.custom("--draft-model", "FILE", "A drafter's GGUF file (the model's own, or one beside it)",
+               [&options](const std::string& typed) { options.draft_model = typed; });
   flags.toggle("--enable-prefix-caching,!--no-enable-prefix-caching", options.enable_prefix_caching,
                "Reuse prefixes (on)");
   flags.custom("--cache-dir", "DIR", "Keep prefixes in this folder across restarts",

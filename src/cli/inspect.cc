@@ -63,7 +63,8 @@ int run_inspect(const InspectArguments& arguments) {
   const std::filesystem::path folder = locate_model(arguments.resolve());
   {
     // The shapes are worth seeing even if the model turns out not to fit.
-    const std::unique_ptr<const Checkpoint> checkpoint = open_checkpoint(folder);
+    const std::unique_ptr<const Checkpoint> checkpoint =
+        open_checkpoint(folder, arguments.options.draft_model);
     for (int layer = 0; layer < checkpoint->config().hash_layers; ++layer)
       checkpoint->read_hash_routes(layer);
     if (!arguments.json) print_now(checkpoint->describe() + "\n" + describe_shapes(*checkpoint));

@@ -14,7 +14,9 @@ int run_on_ranks(ModelArguments& model, const std::vector<std::string>& words,
   if (!started_by_launcher(wanted)) {
     if (wanted == 1) return command();
     require_mpi();
-    check_ranks(open_checkpoint(locate_model(model.quiet_name()))->config(), wanted);
+    check_ranks(
+        open_checkpoint(locate_model(model.quiet_name()), model.options.draft_model)->config(),
+        wanted);
     return launch_ranks(wanted, words);
   }
 

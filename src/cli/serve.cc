@@ -1,13 +1,15 @@
 #include <cstdlib>
 
+#include "checkpoint/gguf/gguf_set.h"
 #include "cli/commands.h"
 
 namespace lockstep {
 namespace {
 
-// A repository keeps its whole name, and a folder its last part.
+// A repository keeps its whole name, a folder its last part, and a GGUF file that of its set.
 std::string default_name(const std::string& model) {
   std::error_code ignored;
+  if (std::filesystem::is_regular_file(model, ignored)) return gguf_set_name(model);
   if (!std::filesystem::is_directory(model, ignored)) return model;
   return std::filesystem::canonical(model).filename().string();
 }

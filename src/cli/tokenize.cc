@@ -5,6 +5,7 @@
 #include "checkpoint/locate.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "text/chat/format_choice.h"
 #include "text/chat/tokenize_request.h"
 #include "text/python_json.h"
 
@@ -14,7 +15,9 @@ namespace lockstep {
 int run_tokenize(const ModelArguments& arguments) {
   const ModelTexts texts = read_model_texts(locate_model(arguments.resolve()));
   const Tokenizer tokenizer(texts.tokenizer);
-  const PromptFormat format(chat_format_of(tokenizer), tokenizer, texts.others);
+  const PromptFormat format =
+      choose_prompt_format(chat_format_of(tokenizer), arguments.options.chat_format,
+                           texts.chat_guess, tokenizer, texts.others);
   int status = 0;
   int number = 1;
   for (std::string line; std::getline(std::cin, line); ++number) {

@@ -38,8 +38,8 @@ int run_verify(const VerifyArguments& arguments) {
 
   // Verification sets these itself.
   Options options = arguments.model.options;
-  options.max_model_len =
-      verify_context(open_checkpoint(folder)->config(), arguments.settings.full);
+  options.max_model_len = verify_context(open_checkpoint(folder, options.draft_model)->config(),
+                                         arguments.settings.full);
   options.enable_prefix_caching = true;
   LoadedModel model(folder, options);
   check_token_ids(text, model.config().vocab_size, "the text");

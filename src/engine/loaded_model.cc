@@ -16,7 +16,7 @@ LoadedModel::LoadedModel(const std::filesystem::path& folder, Options load_optio
                          const Place& place)
     : options(std::move(load_options)),
       kernels(kernels_for(options.isa)),
-      opened(open_checkpoint(folder)),
+      opened(open_checkpoint(folder, options.draft_model)),
       plan(plan_memory(checkpoint, options,
                        options.ranks != nullptr ? options.ranks->place() : place)),
       weights_(checkpoint, options.precision, plan.scheduler_config.max_depth > 0, arena_,
@@ -53,6 +53,7 @@ void LoadedModel::load() {
 }
 
 void LoadedModel::announce() const {
+  for (const std::string& note : checkpoint.notes()) log_info("{}", note);
   for (const std::string& layout : layouts_) log_info("{}, {}", layout, name_of(options.precision));
   log_info("{}", plan.describe());
 }

@@ -1,6 +1,9 @@
 #include "engine/weights.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "engram/multipliers.h"
 #include "engram/token_map.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -23,19 +26,43 @@ EngramTables engram_tables_of(const Checkpoint& checkpoint) {
   return EngramTables(tables);
 }
 
+// A file that hashes otherwise would read the wrong rows, and nothing else would show it.
+void check_multipliers(const EngramConfig& engram, const std::vector<uint64_t>& stored,
+                       std::string_view source) {
+  std::vector<uint64_t> derived;
+  for (const int layer : engram.layers) {
+    for (const uint64_t multiplier :
+         engram_multipliers(layer, engram.max_ngram_size, engram.compressed_vocab_size)) {
+      derived.push_back(multiplier);
+    }
+  }
+  if (stored.empty() || stored == derived) return;
+  fail("ple.layer_multipliers in {} are not those of V4.1's Engram hash. Choose another file.",
+       source);
+}
+
 EngramHash engram_hash_of(const Checkpoint& checkpoint) {
   const Config& config = checkpoint.config();
-  const TextFile file = checkpoint.read_texts().tokenizer;
-  const Tokenizer tokenizer(file);
-  if (tokenizer.size() != config.vocab_size) {
-    fail(
-        "{} has {} tokens, but the model's Engram tables are for {}. Download this model's own "
-        "tokenizer.json.",
-        file.source, tokenizer.size(), config.vocab_size);
+  const std::string config_source = fmt::format("the config of {}", checkpoint.path().string());
+  std::string map_source = checkpoint.path().string();
+  auto [token_map, multipliers] = checkpoint.engram_constants();
+  if (token_map.empty()) {
+    const TextFile file = checkpoint.read_texts().tokenizer;
+    const Tokenizer tokenizer(file);
+    if (tokenizer.size() != config.vocab_size) {
+      fail(
+          "{} has {} tokens, but the model's Engram tables are for {}. Download this model's own "
+          "tokenizer.json.",
+          file.source, tokenizer.size(), config.vocab_size);
+    }
+    token_map = engram_token_map(tokenizer.token_names());
+    map_source = file.source;
   }
-  return {config.engram,
-          engram_token_map(tokenizer.token_names()),
-          {fmt::format("the config of {}", checkpoint.path().string()), file.source}};
+  EngramConfig engram = config.engram;
+  if (engram.compressed_vocab_size == 0)
+    engram.compressed_vocab_size = std::ranges::max(token_map) + 1;
+  check_multipliers(engram, multipliers, config_source);
+  return {engram, std::move(token_map), {config_source, map_source}};
 }
 
 }  // namespace

@@ -3,7 +3,7 @@ lockstep_library(text
     json_field.cc python_json.cc utf8.cc
     chat/chat_request.cc chat/dsml_reader.cc chat/prompt_format.cc chat/prompt_texts.cc
     chat/prompt_writer.cc chat/python_constants.cc chat/reply_parser.cc chat/tokenize_request.cc
-    chat/tool_names.cc chat/turns.cc
+    chat/format_choice.cc chat/tool_names.cc chat/turns.cc
     grammar/call_matcher.cc grammar/json_matcher.cc grammar/json_scanners.cc
     grammar/reply_constraint.cc grammar/schema.cc grammar/schema_rules.cc grammar/token_trie.cc
     tokenizer/byte_pair_encoder.cc tokenizer/detokenizer.cc tokenizer/pre_tokenizer.cc

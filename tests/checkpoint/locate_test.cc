@@ -116,15 +116,16 @@ TEST_F(Locate, SaysHowToGetWhatIsNotThere) {
   }
 }
 
-TEST_F(Locate, WantsAFolderAndRefusesGguf) {
+TEST_F(Locate, WantsAFolderOrAGgufFile) {
   write_file(home() / "config.json", "{}");
   EXPECT_EQ(locate_model(home().string()), home());
   EXPECT_CONTAINS(error_for(home() / "config.json"), "Name the folder: " + home().string());
   fs::create_directory(home() / "Q4");
   write_file(home() / "Q4/flash.gguf", "GGUF");
   for (const fs::path& path : {home() / "Q4/flash.gguf", home() / "Q4", home()}) {
-    EXPECT_CONTAINS(error_for(path), "GGUF weights, which are not supported");
+    EXPECT_EQ(locate_model(path.string()), home() / "Q4/flash.gguf");
   }
+  EXPECT_CONTAINS(error_for(home() / "flash.gguf"), "there is no file");
   write_file(home() / "model.safetensors", "");
   EXPECT_EQ(locate_model(home().string()), home());
 }

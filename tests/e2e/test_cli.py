@@ -420,12 +420,6 @@ def test_an_expert_id_out_of_range(copy):
     assert_refused(copy, "tid2eid", "expert 16", "0 to 15", "Download")
 
 
-def test_gguf_is_refused_by_name(tmp_path):
-    (tmp_path / "model.gguf").write_bytes(b"GGUF" + bytes(64))
-    for model in (tmp_path, tmp_path / "model.gguf"):
-        assert_refused(model, "GGUF", "not supported yet", "hf download")
-
-
 def test_a_model_that_is_not_downloaded(tmp_path):
     environment = os.environ | {"HF_HUB_CACHE": str(tmp_path)}
     assert "hf download someone/model" in refusal("inspect", "someone/model", env=environment)

@@ -108,7 +108,11 @@ Weight CpuWeights::matrix(const std::string& name, Use use) {
 const float* CpuWeights::host_vector(const std::string& name) {
   const StoredFloats stored = checkpoint_.floats(name);
   auto* values = arena_.take<float>(stored.count);
-  packer_.add_floats(stored, values);
+  if (stored.values.file != nullptr) {
+    packer_.add_floats(stored, values);
+  } else if (values != nullptr) {
+    std::fill_n(values, stored.count, 1.0F);
+  }
   return values;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "checkpoint/pre_tokenizer_json.h"
 
 // Token texts in this file are as they stand between the quotes of a JSON string.
 
@@ -35,14 +36,6 @@ constexpr auto kMarkers = std::to_array<std::string_view>({
 });
 constexpr auto kV41Markers =
     std::to_array<std::string_view>({"<｜deepseek_image｜>", "<｜System｜>"});
-
-constexpr auto kSplits = std::to_array<std::string_view>({
-    R"(\\p{N}{1,3})",
-    R"([\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+)",
-    R"re([!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|)re"
-    R"re([^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|)re"
-    R"re(\\s*[\r\n]+|\\s+(?!\\S)|\\s+)re",
-});
 
 constexpr std::string_view kSpace = "Ġ";
 
@@ -106,18 +99,6 @@ std::string added_tokens_json(const std::vector<std::string>& tokens) {
                     id, token, !special, special));
   }
   return fmt::format("[\n{}\n]", fmt::join(entries, ",\n"));
-}
-
-std::string pre_tokenizer_json() {
-  std::string stages;
-  for (const std::string_view pattern : kSplits) {
-    stages += fmt::format(R"({{"type": "Split", "pattern": {{"Regex": "{}"}}, )"
-                          R"("behavior": "Isolated", "invert": false}}, )",
-                          pattern);
-  }
-  stages += R"({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, )"
-            R"("use_regex": false})";
-  return fmt::format(R"({{"type": "Sequence", "pretokenizers": [{}]}})", stages);
 }
 
 std::string model_json(const std::vector<std::string>& tokens,

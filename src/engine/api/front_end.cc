@@ -3,9 +3,11 @@
 #include <random>
 
 #include "base/error.h"
+#include "checkpoint/download.h"
 #include "engine/api/overflow.h"
 #include "engine/api/reply_filter.h"
 #include "engine/api/request_checks.h"
+#include "text/chat/format_choice.h"
 #include "text/chat/prompt_writer.h"
 #include "text/json_field.h"
 
@@ -36,7 +38,8 @@ ChatFormat chat_format_for(const Config& config) {
   return config.architecture == Architecture::kV41 ? ChatFormat::kV41 : ChatFormat::kV4;
 }
 
-ModelInfo describe(const LoadedModel& model, const ModelTexts& texts, const Tokenizer& tokenizer) {
+ModelInfo describe(const LoadedModel& model, const ModelTexts& texts, const Tokenizer& tokenizer,
+                   ChatFormat format) {
   const Config& config = model.config();
   if (tokenizer.size() > config.vocab_size) {
     fail(
@@ -44,13 +47,14 @@ ModelInfo describe(const LoadedModel& model, const ModelTexts& texts, const Toke
         "with these weights.",
         texts.tokenizer.source, tokenizer.size(), config.vocab_size);
   }
-  return {model.checkpoint.path(),
+  const std::filesystem::path& path = model.checkpoint.path();
+  return {is_folder(path) ? path : path.parent_path(),
           config.vocab_size,
           model.plan.scheduler_config.max_model_len,
           config.bos_token,
           config.eos_token,
           read_default_sampling(texts.others("generation_config.json")),
-          chat_format_for(config)};
+          format};
 }
 
 uint64_t fresh_seed() {
@@ -64,8 +68,9 @@ FrontEnd::FrontEnd(const LoadedModel& model) : FrontEnd(model, model.checkpoint.
 
 FrontEnd::FrontEnd(const LoadedModel& model, const ModelTexts& texts)
     : tokenizer(texts.tokenizer),
-      format(chat_format_for(model.config()), tokenizer, texts.others),
-      info(describe(model, texts, tokenizer)) {}
+      format(choose_prompt_format(chat_format_for(model.config()), model.options.chat_format,
+                                  texts.chat_guess, tokenizer, texts.others)),
+      info(describe(model, texts, tokenizer, format.chat_format())) {}
 
 // Clients cut their history by the length in the refusal, so it is exact for a near miss.
 Prompt FrontEnd::render(const Conversation& conversation) const try {

@@ -221,17 +221,19 @@ ChatFormat chat_format_of(const Tokenizer& tokenizer) {
   return tokenizer.find(kSystemToken) ? ChatFormat::kV41 : ChatFormat::kV4;
 }
 
-PromptFormat::PromptFormat(ChatFormat format, Tokenizer tokenizer, FindText find_text)
+PromptFormat::PromptFormat(ChatFormat format, Tokenizer tokenizer, FindText find_text,
+                           std::optional<ChatVersion> version)
     : format_(format),
       tokenizer_(std::move(tokenizer)),
-      texts_(std::make_shared<PromptTexts>(format, std::move(find_text))) {}
+      texts_(std::make_shared<PromptTexts>(format, std::move(find_text), version)) {}
 
 std::vector<int32_t> PromptFormat::render(const Conversation& conversation) const {
   return render_prompt(conversation).tokens;
 }
 
 Prompt PromptFormat::render_prompt(const Conversation& conversation, size_t most_tokens) const {
-  if (format_ == ChatFormat::kV4 && chat_format_of(tokenizer_) == ChatFormat::kV41) {
+  if (!texts_->version() && format_ == ChatFormat::kV4 &&
+      chat_format_of(tokenizer_) == ChatFormat::kV41) {
     fail(
         "the model is DeepSeek V4, but its tokenizer is V4.1's; use the one that came with the "
         "weights");

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "lockstep/conversation.h"
+#include "lockstep/options.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace lockstep {
@@ -26,7 +28,9 @@ ChatFormat chat_format_of(const Tokenizer& tokenizer);
 // puts them: what a user or a tool wrote stays text. Threads may share one.
 class PromptFormat {
  public:
-  PromptFormat(ChatFormat format, Tokenizer tokenizer, FindText find_text);
+  // Without a `version`, the texts that are found tell V4's levels of effort.
+  PromptFormat(ChatFormat format, Tokenizer tokenizer, FindText find_text,
+               std::optional<ChatVersion> version = {});
 
   ChatFormat chat_format() const { return format_; }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/chat_guess.h"
 #include "base/log.h"
 #include "text/chat/dialect.h"
 #include "text/chat/python_constants.h"
@@ -102,13 +103,15 @@ std::optional<std::string> fill_in_tokens(std::string_view pattern, ChatFormat f
   }
 }
 
+std::optional<std::string> constant_named(const PythonConstants& constants, std::string_view name) {
+  const auto found = constants.find(name);
+  if (found == constants.end()) return std::nullopt;
+  return found->second;
+}
+
 Texts read_encoder_file(const TextFile& file, ChatFormat format) {
   const PythonConstants constants = read_python_constants(file.contents);
-  const auto find = [&](std::string_view name) -> std::optional<std::string> {
-    const auto found = constants.find(name);
-    if (found == constants.end()) return std::nullopt;
-    return found->second;
-  };
+  const auto find = [&](std::string_view name) { return constant_named(constants, name); };
   Texts texts;
   const auto read_template = [&](std::string_view name, std::string_view field,
                                  PromptTexts::Name head, PromptTexts::Name tail) {
@@ -131,20 +134,85 @@ Texts read_encoder_file(const TextFile& file, ChatFormat format) {
   return texts;
 }
 
+// By the names that llama.cpp's templates give them.
+Texts read_chat_template(const TextFile& file, ChatFormat format) {
+  const PythonConstants constants = read_jinja_constants(file.contents);
+  const auto find = [&](std::string_view name) { return constant_named(constants, name); };
+  Texts texts;
+  const std::optional<std::string> head = find("tools_header");
+  const std::optional<std::string> tail = find("tools_footer");
+  const std::string calls = fmt::format("<{}{}>", kDsmlToken, dialect_of(format).calls_tag);
+  if (head && tail && head->find(calls) != std::string::npos) {
+    texts[kToolsHead] = head;
+    // The template ends every tool's line, where the encoder only parts them.
+    texts[kToolsTail] = "\n" + *tail;
+  }
+  texts[kSchemaHead] = find("response_format_template");
+  if (texts[kSchemaHead]) texts[kSchemaTail] = "";
+  texts[kMaxEffort] = find("reasoning_effort_max");
+  if (texts[kMaxEffort]) texts[kHighEffort] = find("reasoning_effort_high").value_or("");
+  return texts;
+}
+
+struct TextSource {
+  TextFile file;
+  Texts texts;
+
+  bool has_final_efforts() const {
+    return !texts[kHighEffort].value_or("").empty() && texts[kMaxEffort];
+  }
+};
+
+// In order of preference, so the encoder is last.
+std::array<TextSource, 3> read_text_sources(const FindText& find, ChatFormat format) {
+  const auto read = [&](std::string_view name, Texts (*reader)(const TextFile&, ChatFormat)) {
+    TextSource source = {find(name), {}};
+    if (source.file.found) source.texts = reader(source.file, format);
+    return source;
+  };
+  return {read(kStringsFile, read_strings_file), read(kChatTemplateText, read_chat_template),
+          read(encoder_file(format), read_encoder_file)};
+}
+
+// 0731 moved the previews' one effort text down a level, and put a stronger one above it.
+void fit_efforts(ChatVersion version, Texts& texts) {
+  const bool has_both = !texts[kHighEffort].value_or("").empty();
+  if (version == ChatVersion::kV4Preview) {
+    if (has_both) texts[kMaxEffort] = texts[kHighEffort];
+    texts[kHighEffort] = "";
+  } else if (!has_both) {
+    texts[kHighEffort] = std::exchange(texts[kMaxEffort], std::nullopt);
+  }
+}
+
+// `source` is the encoder's path.
+std::string encoder_download(std::string_view source, ChatFormat format,
+                             std::optional<ChatVersion> version) {
+  constexpr const char* kRepositories[] = {"deepseek-ai/DeepSeek-V4-Flash",
+                                           "deepseek-ai/DeepSeek-V4-Flash-0731",
+                                           "deepseek-ai/DeepSeek-V4.1-Flash-1017"};
+  if (format == ChatFormat::kV41) version = ChatVersion::kV41;
+  const std::string_view name = encoder_file(format);
+  if (source.ends_with(name)) source.remove_suffix(name.size());
+  return fmt::format("hf download {} {} --local-dir \"{}\"",
+                     version ? kRepositories[static_cast<int>(*version)] : "REPOSITORY", name,
+                     source.empty() ? "." : source);
+}
+
 }  // namespace
 
 void PromptTexts::read() const {
   Texts texts;
-  if (const TextFile strings = find_(kStringsFile); strings.found)
-    texts = read_strings_file(strings, format_);
-  const TextFile encoder = find_(encoder_file(format_));
-  if (encoder.found) {
-    const Texts others = read_encoder_file(encoder, format_);
+  std::array<TextSource, 3> sources = read_text_sources(find_, format_);
+  for (TextSource& source : sources) {
+    if (version_) fit_efforts(*version_, source.texts);
     for (size_t i = 0; i < texts.size(); ++i) {
-      if (!texts[i]) texts[i] = others[i];
+      if (!texts[i]) texts[i] = source.texts[i];
     }
   }
+  const TextFile& encoder = sources.back().file;
   encoder_fault_ = encoder.source + (encoder.found ? " lacks a text" : " is missing");
+  encoder_download_ = encoder_download(encoder.source, format_, version_);
   texts_ = std::move(texts);
 }
 
@@ -157,12 +225,19 @@ std::string PromptTexts::get(Name name) const {
   const Fallback& fallback = kFallbacks[name];
   if (fallback.subject != nullptr) {
     log_warning(
-        "{}, so the prompt has {} for {}, and answers may be worse; download that file from "
-        "the model's repository, or add the text to {}",
+        "{}, so the prompt has {} for {}, and answers may be worse; download that file with "
+        "`{}`, or add the text to {}",
         encoder_fault_, *fallback.text == '\0' ? "no text" : "Lockstep's own wording",
-        fallback.subject, kStringsFile);
+        fallback.subject, encoder_download_, kStringsFile);
   }
   return text.emplace(fill_in_tokens(fallback.text, format_).value());
+}
+
+std::string source_of_final_efforts(const FindText& find) {
+  for (const TextSource& source : read_text_sources(find, ChatFormat::kV4)) {
+    if (source.has_final_efforts()) return source.file.source;
+  }
+  return "";
 }
 
 }  // namespace lockstep

@@ -153,6 +153,37 @@ void read_assignment(std::span<const Lexeme> statement, PythonConstants& constan
   }
 }
 
+// Takes the rest of a Jinja statement, whose `{%` has been taken.
+std::vector<Lexeme> take_jinja_statement(std::string_view& rest) {
+  constexpr size_t kMostLexemes = 4096;
+  std::vector<Lexeme> lexemes;
+  if (rest.starts_with('-') || rest.starts_with('+')) rest.remove_prefix(1);
+  while (lexemes.size() < kMostLexemes) {
+    rest.remove_prefix(std::min(rest.find_first_not_of(" \t\n"), rest.size()));
+    if (rest.empty()) break;
+    if (rest.starts_with("%}") || rest.starts_with("-%}")) return lexemes;
+    lexemes.push_back(take_lexeme(rest));
+  }
+  return {};
+}
+
+// `room` bounds all values together, since a name may be doubled again and again.
+void read_jinja_set(std::span<Lexeme> statement, PythonConstants& constants, size_t& room) {
+  if (statement.size() < 4 || statement[0].text != "set" || statement[1].kind != Lexeme::kName ||
+      !statement[2].is_sign("=")) {
+    return;
+  }
+  for (Lexeme& lexeme : statement.subspan(3)) {
+    if (lexeme.is_sign("~")) lexeme.text = "+";
+    const auto named = lexeme.kind == Lexeme::kName ? constants.find(lexeme.text) : constants.end();
+    if (named == constants.end() || named->second.size() > room) continue;
+    room -= named->second.size();
+    lexeme = {Lexeme::kString, named->second};
+  }
+  if (const std::optional<std::string> value = evaluate(statement.subspan(3)))
+    constants.emplace(statement[1].text, *value);
+}
+
 }  // namespace
 
 PythonConstants read_python_constants(std::string_view source) {
@@ -166,6 +197,26 @@ PythonConstants read_python_constants(std::string_view source) {
     const bool indented = rest[0] == ' ' || rest[0] == '\t';
     const std::vector<Lexeme> statement = take_statement(rest);
     if (!indented) read_assignment(statement, constants);
+  }
+  return constants;
+}
+
+PythonConstants read_jinja_constants(std::string_view source) {
+  std::string text(source);
+  std::erase(text, '\r');
+
+  PythonConstants constants;
+  size_t room = size_t{1} << 20;
+  std::string_view rest = text;
+  for (size_t brace; (brace = rest.find('{')) != kNotFound;) {
+    rest.remove_prefix(brace + 1);
+    if (rest.starts_with('#')) {
+      rest.remove_prefix(std::min(rest.find("#}"), rest.size()));
+    } else if (rest.starts_with('%')) {
+      rest.remove_prefix(1);
+      std::vector<Lexeme> statement = take_jinja_statement(rest);
+      read_jinja_set(statement, constants, room);
+    }
   }
   return constants;
 }

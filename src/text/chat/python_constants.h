@@ -14,4 +14,8 @@ using PythonConstants = std::map<std::string, std::string, std::less<>>;
 // evaluating, such as an f-string or another name, is left out.
 PythonConstants read_python_constants(std::string_view source);
 
+// The same for a Jinja template, whose literals are Python's: each name's first `set` that joins
+// nothing but literals and earlier such names.
+PythonConstants read_jinja_constants(std::string_view source);
+
 }  // namespace lockstep
