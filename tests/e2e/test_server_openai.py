@@ -138,8 +138,8 @@ def test_chat_strict_schema_takes_annotations(client):
     strict = {"type": "json_schema", "json_schema": {"name": "n", "schema": schema, "strict": True}}
     request = {"messages": SUM, "response_format": strict, "extra_body": NO_THINKING, **GREEDY}
     assert client.chat.completions.create(**request).choices[0].message.content == "2"
-    schema["oneOf"] = [{}]
-    with pytest.raises(openai.BadRequestError, match="`oneOf` .* write `anyOf`"):
+    schema["contains"] = {}
+    with pytest.raises(openai.BadRequestError, match="`contains` is a keyword"):
         client.chat.completions.create(**request)
 
 

@@ -170,10 +170,31 @@ TEST_F(ConstraintTest, SlowThinkingEndsInsideAcceptedDrafts) {
   }
 }
 
+TEST_F(ConstraintTest, APatternHoldsARawPrompt) {
+  Request request = ask({});
+  request.conversation.reset();
+  request.prompt = plain_->tokenize("Hi");
+  request.constraint = {OutputConstraint::Kind::kRegex, " [ab]b-\n"};
+  for (const Sample& one : sample(request)) {
+    EXPECT_EQ(one.finish, Finish::kEnd);
+    EXPECT_TRUE(one.reply.content == " ab-\n" || one.reply.content == " bb-\n")
+        << one.reply.content;
+  }
+}
+
+TEST_F(ConstraintTest, AChoiceFollowsTheReasoning) {
+  Request request = ask({.thinking = true});
+  request.sampling.logit_bias = {{id("</think>"), 5}};
+  request.constraint = {OutputConstraint::Kind::kChoice, "", {"\n\nyes ", "no\n\n<"}};
+  std::set<std::string> contents;
+  for (const Sample& one : sample(request)) contents.insert(one.reply.content);
+  EXPECT_EQ(contents, (std::set<std::string>{"\n\nyes ", "no\n\n<"}));
+}
+
 TEST_F(ConstraintTest, AStrictSchemaIsRefusedAtSubmission) {
-  const Request request = ask({.response_schema = R"({"minimum": 1})", .strict_response = true});
+  const Request request = ask({.response_schema = R"({"contains": {}})", .strict_response = true});
   EXPECT_THROW(plain_->submit(request), RequestError);
-  EXPECT_CONTAINS(error_of([&] { plain_->submit(request); }), "`minimum`");
+  EXPECT_CONTAINS(error_of([&] { plain_->submit(request); }), "`contains`");
 }
 
 }  // namespace

@@ -128,7 +128,18 @@ Target schema_target() {
       {R"({"prefixItems":[{"const":"\"q"},true],"items":{"type":"boolean"},"minItems":2})",
        R"(["\"q","\ud83d\ude00",false])"},
       {R"({"oneOf":[{"pattern":"a"},{"items":[{"$ref":"#/oneOf/0"}]}],"patternProperties":{}})",
-       R"({"arguments":{}})"}};
+       R"({"arguments":{}})"},
+      {R"({"properties":{"a":{"type":"string","pattern":"^(?!xx)[x-zé]{1,4}\\d*$","minLength":2},)"
+       R"("b":{"type":"number","exclusiveMinimum":-2,"maximum":7.5,"multipleOf":0.25}},)"
+       R"("required":["b"],"maxProperties":2,"dependentRequired":{"b":["a"]}})",
+       R"({"a":"xé1","b":1.75})"},
+      {R"({"patternProperties":{"^[ab]$":{"items":{"enum":[1,"x",null]},"uniqueItems":true}},)"
+       R"("propertyNames":{"maxLength":1},"minProperties":2,"additionalProperties":{"format":"date"}})",
+       R"({"a":[1,"x"],"c":"2024-02-29"})"},
+      {R"({"oneOf":[{"properties":{"a":{"maxLength":1},"b":{"minimum":0}},"required":["a"]},)"
+       R"({"properties":{"b":{"not":{"enum":[1,"x"]}}},"additionalProperties":false}],)"
+       R"("if":{"required":["b"]},"then":{"minProperties":1},"else":{"type":"object"}})",
+       R"({"a":"x","b":1})"}};
   const std::string call =
       "<\xFFinvoke name=\"f\">\n<\xFFparameter name=\"a\" string=\"true\">x</\xFFparameter>\n"
       "<\xFFparameter name=\"b\" string=\"false\">1</\xFFparameter>\n"
@@ -142,7 +153,7 @@ Target schema_target() {
   return {run_schema,
           seeds,
           {"arguments", "#/properties/a", "#/anyOf/0", "%25", "~0", "</\xFFparameter>\n", "\\u0041",
-           "\\ud83d", "[[[[[[[[", "e+99"}};
+           "\\ud83d", "[[[[[[[[", "e+99", "(?=", "{2,}", "[^a]", "\"not\":", "\"oneOf\":"}};
 }
 
 }  // namespace lockstep::fuzz

@@ -1,5 +1,6 @@
 #include "text/grammar/reply_constraint.h"
 
+#include <future>
 #include <set>
 
 #include "base/error.h"
@@ -16,6 +17,15 @@ constexpr const char* kEditSchema = R"({"type": "object", "required": ["path", "
   "properties": {"path": {"type": "string", "maxLength": 6}, "mode": {"enum": ["a</b", "r\"\n", 7]},
                  "lines": {"type": "array", "items": {"type": "integer"}, "maxItems": 2},
                  "note": {"type": ["string", "object"]}}})";
+
+constexpr const char* kRefinedSchema = R"({"type": "object", "required": ["a", "n"],
+  "properties": {"a": {"type": "string", "pattern": "^[a-c<é\"/]{2,40}$", "maxLength": 38},
+                 "n": {"type": "number", "exclusiveMinimum": -2, "maximum": 30.5},
+                 "u": {"type": "array", "items": {"enum": ["a", "ab", 1]}, "uniqueItems": true},
+                 "e": {"oneOf": [{"type": "string", "pattern": "^a+$"}, {"enum": ["aa", "b"]}]}},
+  "patternProperties": {"^(ab|bc|b)$": {"type": "null"}}, "additionalProperties": false})";
+
+using Kind = OutputConstraint::Kind;
 
 class ReplyConstraintTest : public ChatFormatTest {
  protected:
@@ -39,6 +49,12 @@ class ReplyConstraintTest : public ChatFormatTest {
   ReplyConstraint constrain(const Conversation& conversation,
                             ReplyStart start = ReplyStart::kContent) const {
     return {trie_, eos_, GetParam(), conversation, start};
+  }
+
+  ReplyConstraint constrain_to(const OutputConstraint& output,
+                               const Conversation& conversation = {},
+                               ReplyStart start = ReplyStart::kContent) const {
+    return {trie_, eos_, GetParam(), conversation, start, output};
   }
 
   // `@` is the DSML token, `~` is `</think>` and `$` is EOS. V4's tags become the format's own.
@@ -206,12 +222,12 @@ TEST_P(ReplyConstraintTest, AContinuedMessageIsTheStartOfTheJson) {
 
 TEST_P(ReplyConstraintTest, RefusalsNameTheirField) {
   const JsonDocument request(R"({"messages": [{"role": "user"}],
-      "tools": [{"function": {"name": "f", "strict": true, "parameters": {"pattern": "a"}}}],
+      "tools": [{"function": {"name": "f", "strict": true, "parameters": {"contains": {}}}}],
       "response_format": {"type": "json_schema",
-                          "json_schema": {"strict": true, "schema": {"format": "date"}}}})",
+                          "json_schema": {"strict": true, "schema": {"format": "regex"}}}})",
                              "the request");
   Conversation conversation = read_chat_request(request.root(), GetParam());
-  EXPECT_CONTAINS(refusal(conversation), "tools: the schema of tool f: `pattern`");
+  EXPECT_CONTAINS(refusal(conversation), "tools: the schema of tool f: `contains`");
   conversation.tools[0].strict = false;
   EXPECT_CONTAINS(refusal(conversation), "response_format: the response schema: `format`");
   conversation.strict_response = false;
@@ -261,6 +277,75 @@ TEST_P(ReplyConstraintTest, RandomWalksEndAndParseAsValidCalls) {
     }
   }
   EXPECT_EQ(called.size(), 3U);
+}
+
+TEST_P(ReplyConstraintTest, APatternHoldsTheWholeContent) {
+  const OutputConstraint output = {Kind::kRegex, "(a\n|é)+\"?"};
+  for (const char* text : {"a\né\"$", "^$", "a^$", "^b", "é\"^a", "é^@"})
+    expect_path(constrain_to(output), text);
+  for (const char* text : {"hm~é$", "hm^$", "hm~^h"}) {
+    expect_path(constrain_to(output, {}, ReplyStart::kReasoning), text);
+  }
+  expect_path(
+      constrain_to(output, {.messages = {{Role::kAssistant, "a"}}, .continue_last_message = true}),
+      "\n$");
+  expect_path(constrain_to(output, with_tools()), edit_);
+}
+
+TEST_P(ReplyConstraintTest, AChoiceIsTakenLiterally) {
+  const OutputConstraint output = {.kind = Kind::kChoice, .choices = {"é.", "ab", "a", ""}};
+  for (const char* text : {"$", "a$", "ab$", "é.$", "é^x", "é^$", "ab^b"})
+    expect_path(constrain_to(output), text);
+}
+
+TEST_P(ReplyConstraintTest, AConstraintThatCannotBeKeptIsRefused) {
+  const auto error = [&](const OutputConstraint& output, const Conversation& conversation = {}) {
+    return error_of([&] { constrain_to(output, conversation); });
+  };
+  EXPECT_CONTAINS(error({Kind::kRegex, "(a"}), "the regular expression has an unclosed group");
+  EXPECT_CONTAINS(error({Kind::kRegex, "a^b"}), "matches no text");
+  EXPECT_CONTAINS(error({Kind::kChoice}), "the list of choices is empty");
+  EXPECT_CONTAINS(error({Kind::kChoice, "", {"a", "\xFF"}}), "choice 1 is not UTF-8");
+  EXPECT_CONTAINS(error({Kind::kJsonSchema, R"({"contains": {}})"}), "`contains`");
+  EXPECT_CONTAINS(error({}, {.response_schema = "{}"}), "a constraint or a response format");
+}
+
+TEST_P(ReplyConstraintTest, OnlyAStrictResponseKeepsTheOrderOfKeys) {
+  const std::string other_order = R"({"mode": 7, "path": ""}$)";
+  expect_path(constrain({.response_schema = kEditSchema}), other_order);
+  expect_path(constrain({.response_schema = kEditSchema, .strict_response = true}), "{\"^m");
+  expect_path(constrain({.tools = {{"edit", "", kEditSchema, true}}}), edit_ + needed_ + "</@");
+}
+
+TEST_P(ReplyConstraintTest, SlowMasksUnderPatternsAndBoundsAreExact) {
+  const ReplyConstraint starts[] = {
+      constrain({.response_schema = kRefinedSchema, .strict_response = true}),
+      constrain({.tools = {{"f", "", kRefinedSchema, true}},
+                 .tool_choice = ToolChoice::kRequired,
+                 .parallel_tool_calls = false}),
+      constrain_to({Kind::kRegex, "[a-cé]{1,70}"})};
+  for (const ReplyConstraint& start : starts) {
+    for (unsigned seed = 0; seed < 8; ++seed) {
+      const RandomWalk walk(start, trie_->tokenizer(), eos_, seed);
+      ASSERT_TRUE(walk.ended) << seed;
+      ReplyConstraint constraint = start;
+      for (const int32_t token : walk.tokens) {
+        expect_mask_is_what_is_allowed(constraint);
+        constraint.accept(token);
+      }
+    }
+  }
+}
+
+TEST_P(ReplyConstraintTest, ThreadsShareWhatIsKnownOfPatterns) {
+  const Conversation conversation = {.response_schema = kRefinedSchema};
+  const auto walk = [&](const ReplyConstraint& constraint, unsigned seed) {
+    return RandomWalk(constraint, trie_->tokenizer(), eos_, seed, 60).tokens;
+  };
+  const ReplyConstraint shared = constrain(conversation);
+  std::future<Tokens> other = std::async(std::launch::async, walk, shared, 1);
+  EXPECT_EQ(walk(shared, 2), walk(constrain(conversation), 2));
+  EXPECT_EQ(other.get(), walk(constrain(conversation), 1));
 }
 
 TEST_P(ReplyConstraintTest, TheOfficialVocabularyTakesNaturalTextAndItsMasksAreExact) {

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-// Holds one choice to its conversation's tools and response format.
+// Holds one choice to its tools, its response format or its constraint.
 class ReplyFilter final : public TokenFilter {
  public:
   explicit ReplyFilter(ReplyConstraint constraint) : constraint_(std::move(constraint)) {}
@@ -22,7 +22,7 @@ class ReplyFilter final : public TokenFilter {
     return count;
   }
 
-  // Copies of a constraint share nothing that changes.
+  // Threads may use copies of a constraint at once.
   const uint32_t* mask_after(std::span<const int32_t> drafts) override {
     ReplyConstraint ahead = constraint_;
     for (const int32_t draft : drafts) ahead.accept(draft);

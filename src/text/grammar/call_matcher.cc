@@ -12,9 +12,8 @@
 namespace lockstep {
 namespace {
 
-// With these, a tag stays within what DsmlReader takes.
-constexpr size_t kMaxNameBytes = 800;
-constexpr int kMaxUnlistedKeyLength = kMaxNameBytes / 4;
+// With this, a tag stays within what DsmlReader takes.
+constexpr size_t kMaxNameBytes = 4 * kMaxParameterNameLength;
 
 // `name` is spelled as JSON.
 bool fits_in_tag(std::string_view name) {
@@ -40,13 +39,14 @@ const char* obstacle_to_calls(const Schema& schema) {
 
 }  // namespace
 
-Schema compile_tool(const Tool& tool) {
+Schema compile_tool(const Tool& tool, Budget* budget) {
   if (!fits_in_tag(python_json_string(tool.name))) {
     fail("the name of tool {} is over {} bytes long, or holds a quote or a line break; rename it",
          excerpt(tool.name), kMaxNameBytes);
   }
   const std::string source = "the schema of tool " + excerpt(tool.name);
-  Schema schema = compile_schema(tool.parameters, source, {.strict = tool.strict, .of_tool = true});
+  Schema schema = compile_schema(tool.parameters, source,
+                                 {.strict = tool.strict, .of_tool = true, .budget = budget});
   const char* obstacle = obstacle_to_calls(schema);
   if (obstacle == nullptr) return schema;
   if (tool.strict) fail("{} {}", source, obstacle);
@@ -124,6 +124,11 @@ int CallMatcher::free_characters() const {
   return fixed_.empty() && arguments_ ? arguments_->free_characters() : 0;
 }
 
+std::vector<TextMatcher> CallMatcher::take_patterns() {
+  if (!fixed_.empty() || !arguments_) return {};
+  return arguments_->take_patterns();
+}
+
 bool CallMatcher::expect(std::string_view fixed, Phase next) {
   fixed_ = fixed;
   phase_ = next;
@@ -138,7 +143,7 @@ bool CallMatcher::push_name(char byte) {
   if (tool->first != name_) return false;
   name_.clear();
   has_parameters_ = false;
-  arguments_.emplace(tool->second, kMaxUnlistedKeyLength);
+  arguments_.emplace(tool->second, kMaxParameterNameLength);
   return push_arguments("{") && expect(">\n", Phase::kFirstLine);
 }
 

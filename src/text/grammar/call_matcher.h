@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "lockstep/conversation.h"
 #include "text/grammar/json_matcher.h"
@@ -16,7 +17,7 @@ using ToolSchemas = std::map<std::string, Schema, std::less<>>;
 
 // Unless the tool is strict, a schema that no call could follow leaves the parameters free.
 // Throws an Error.
-Schema compile_tool(const Tool& tool);
+Schema compile_tool(const Tool& tool, Budget* budget = nullptr);
 
 // Follows a block of DSML tool calls, a byte at a time and with kDsmlMark for the DSML token, and
 // accepts a byte only if a valid ending remains. It translates a call's parameters into a JSON
@@ -34,6 +35,8 @@ class CallMatcher {
   bool complete() const { return phase_ == Phase::kEnd && fixed_.empty(); }
   // How many characters that need no escape in JSON may come next, whichever they are.
   int free_characters() const;
+  // As JsonMatcher's.
+  std::vector<TextMatcher> take_patterns();
 
  private:
   struct Markup;

@@ -35,6 +35,9 @@ class JsonMatcher {
   int depth() const { return level_ ? level_->depth : 0; }
   // How many characters that need no escape may come next, whichever they are.
   int free_characters() const;
+  // Between the characters of a string or a key, moves the readings under patterns out of this
+  // matcher. A run of characters that need no escape was allowed if it or one of them accepts it.
+  std::vector<TextMatcher> take_patterns();
 
  private:
   using Shape = Schema::Shape;
@@ -48,13 +51,20 @@ class JsonMatcher {
     bool is_object = false;
     std::vector<int> shapes;
     int members = 0;  // Finished ones.
-    KeySet keys;
+    KeySet keys;      // Of an array: its items, where they must differ.
     std::string key;  // Of the value that is open.
+  };
+
+  // The open string or key, as one under a pattern.
+  struct Reading {
+    int shape = 0;
+    TextMatcher text;
   };
 
   bool push_space(char byte);
   bool begin_value(char byte);
   bool push_string(char byte);
+  void push_to_readings(char byte, bool after_backslash);
   bool push_word(char byte);
   bool finish_value(const std::vector<int>& shapes);
   bool begin_key();
@@ -65,8 +75,14 @@ class JsonMatcher {
 
   bool fits(int choice) const;
   int next_choice(int shape) const;
-  bool takes_unlisted_keys() const;
+  bool has_literal_from(const Shape& shape, const std::string& start) const;
+  bool may_start(const Shape& shape, char byte) const;
+  bool has_room_for(const Shape& shape, const Schema::Property* property) const;
+  int rank_of_last_key(const Shape& shape) const;
+  int64_t keys_after(const Shape& shape, int rank) const;
   bool has_listed_key(std::string_view start) const;
+  bool has_unused_key(const Reading& reading, int64_t endings) const;
+  bool takes_key(const Shape& shape, std::string_view key) const;
   bool takes_key(std::string_view key) const;
   Level& change_level();
   template <typename Test>
@@ -80,7 +96,8 @@ class JsonMatcher {
 
   // Of the open key, string, number or literal.
   std::vector<int> shapes_;
-  std::string text_;  // Of a string, only while it may be a literal.
+  std::vector<Reading> readings_;  // Their shapes are not in `shapes_`.
+  std::string text_;               // Of a string, only while it may be a literal.
   int characters_ = 0;
   bool may_be_unlisted_ = false;
   StringScanner string_;

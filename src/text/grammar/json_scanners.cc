@@ -1,9 +1,29 @@
 #include "text/grammar/json_scanners.h"
 
 #include <charconv>
-#include <string_view>
+
+#include "text/utf8.h"
 
 namespace lockstep {
+namespace {
+
+// Zero unless a backslash and this letter are a whole escape.
+char32_t unescaped(char letter) {
+  const size_t at = std::string_view(R"("\/bfnrt)").find(letter);
+  return at == std::string_view::npos ? 0 : U"\"\\/\b\f\n\r\t"[at];
+}
+
+}  // namespace
+
+std::string text_of_string(std::string_view spelled) {
+  std::string text;
+  StringScanner scanner;
+  for (const char byte : spelled.substr(1, spelled.size() - 2)) {
+    scanner.push(byte);
+    if (scanner.between_characters()) append_character(scanner.lowest_code(), text);
+  }
+  return text;
+}
 
 bool StringScanner::push(char byte) {
   const auto value = static_cast<uint8_t>(byte);
@@ -12,6 +32,7 @@ bool StringScanner::push(char byte) {
       return start_character(value);
     case State::kUtf8:
       if (value < lowest_ || value > highest_) return false;
+      code_ = code_ << 6 | (value & 0x3F);
       lowest_ = 0x80;
       highest_ = 0xBF;
       if (--left_ == 0) state_ = State::kBetween;
@@ -21,9 +42,10 @@ bool StringScanner::push(char byte) {
       in_second_half_ = state_ == State::kPairU;
       state_ = byte == 'u' ? State::kHex : State::kBetween;
       left_ = 4;
-      unit_ = 0;
-      return byte == 'u' || (!in_second_half_ &&
-                             std::string_view(R"("\/bfnrt)").find(byte) != std::string_view::npos);
+      code_ = 0;
+      if (byte == 'u') return true;
+      code_ = unescaped(byte);
+      return !in_second_half_ && code_ != 0;
     case State::kHex:
       return push_hex(byte);
     case State::kPairBackslash:
@@ -35,9 +57,11 @@ bool StringScanner::push(char byte) {
 
 bool StringScanner::start_character(uint8_t byte) {
   if (byte == '\\') state_ = State::kEscape;
+  code_ = byte;
   if (byte < 0x80) return byte >= 0x20;
   state_ = State::kUtf8;
   left_ = byte < 0xE0 ? 1 : byte < 0xF0 ? 2 : 3;
+  code_ = byte & (0x3F >> left_);
   // The second byte rules out overlong forms, surrogates, and codes beyond U+10FFFF.
   lowest_ = byte == 0xE0 ? 0xA0 : byte == 0xF0 ? 0x90 : 0x80;
   highest_ = byte == 0xED ? 0x9F : byte == 0xF4 ? 0x8F : 0xBF;
@@ -47,12 +71,12 @@ bool StringScanner::start_character(uint8_t byte) {
 bool StringScanner::push_hex(char byte) {
   unsigned digit = 0;
   if (std::from_chars(&byte, &byte + 1, digit, 16).ptr == &byte) return false;
-  unit_ = static_cast<uint16_t>(unit_ * 16 + digit);
+  code_ = code_ * 16 + digit;
   --left_;
-  if (left_ == 3) return !in_second_half_ || unit_ == 0xD;
-  if (left_ == 2) return in_second_half_ == (unit_ >= 0xDC && unit_ <= 0xDF);
+  if (left_ == 3) return !in_second_half_ || code_ == 0xD;
+  if (left_ == 2) return in_second_half_ == (code_ >= 0xDC && code_ <= 0xDF);
   if (left_ == 0) {
-    state_ = unit_ >= 0xD800 && unit_ < 0xDC00 ? State::kPairBackslash : State::kBetween;
+    state_ = code_ >= 0xD800 && code_ < 0xDC00 ? State::kPairBackslash : State::kBetween;
   }
   return true;
 }

@@ -27,6 +27,11 @@ class KeySet {
     return KeySet(insert(root_, std::hash<std::string_view>()(key), key));
   }
 
+  template <typename Test>
+  int count_if(const Test& test) const {
+    return count_below(root_.get(), test);
+  }
+
  private:
   // A search tree, which ordering by hash keeps shallow.
   struct Node;
@@ -45,6 +50,13 @@ class KeySet {
     Link& child = copy->children[hash > node->hash];
     child = insert(child, hash, key);
     return copy;
+  }
+
+  template <typename Test>
+  static int count_below(const Node* node, const Test& test) {
+    if (node == nullptr) return 0;
+    return (test(*node->key) ? 1 : 0) + count_below(node->children[0].get(), test) +
+           count_below(node->children[1].get(), test);
   }
 
   Link root_;

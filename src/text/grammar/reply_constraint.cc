@@ -1,16 +1,22 @@
 #include "text/grammar/reply_constraint.h"
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "text/chat/dialect.h"
 #include "text/control_tokens.h"
+#include "text/grammar/pattern.h"
+#include "text/utf8.h"
 
 namespace lockstep {
 namespace {
 
 constexpr std::string_view kLeadIn = "\n\n<";
 constexpr std::string_view kTagStart = "<\xFF";
+constexpr size_t kStepsPerRequest = size_t{1} << 25;
+constexpr size_t kMaxChoiceBytes = size_t{1} << 20;
 
 template <typename Action>
 void blame(const char* field, Action action) try {
@@ -19,15 +25,37 @@ void blame(const char* field, Action action) try {
   throw RequestError(RequestError::Kind::kInvalid, field, error.what());
 }
 
-Schema compile_response(const Conversation& conversation) {
-  const std::string& text = conversation.response_schema;
-  Schema schema = compile_schema(text == kJsonObject ? R"({"type": "object"})" : text,
-                                 "the response schema", {.strict = conversation.strict_response});
+Schema compile_response(std::string_view text, bool strict, Budget& budget) {
+  Schema schema =
+      compile_schema(text == kJsonObject ? R"({"type": "object"})" : text, "the response schema",
+                     {.strict = strict, .keeps_key_order = strict, .budget = &budget});
   if (!schema.is_satisfiable()) {
     fail("the response schema allows no value that is nested at most {} deep; correct it",
          kMaxValueDepth);
   }
   return schema;
+}
+
+TextRule compile_reply_pattern(std::string_view pattern, Budget& budget) try {
+  Language language = compile_pattern(pattern, PatternScope::kWhole, &budget);
+  if (language->is_empty()) fail("matches no text; correct it");
+  return {std::move(language), {}, budget};
+} catch (const Error& error) {
+  fail("the regular expression {}", error.what());
+}
+
+std::vector<std::string> sorted_choices(std::vector<std::string> choices) {
+  if (choices.empty()) fail("the list of choices is empty; give at least one");
+  size_t bytes = 0;
+  for (size_t index = 0; index < choices.size(); ++index) {
+    bytes += choices[index].size() + 1;
+    if (bytes > kMaxChoiceBytes)
+      fail("the choices are longer than the limit of {} bytes in all; give fewer", kMaxChoiceBytes);
+    if (find_invalid_utf8(choices[index]) != std::string::npos)
+      fail("choice {} is not UTF-8; correct it", index);
+  }
+  std::ranges::sort(choices);
+  return choices;
 }
 
 template <typename Matcher>
@@ -49,8 +77,25 @@ struct ReplyConstraint::Grammar {
   bool requires_call = false;
   bool several_calls = true;
   std::optional<Schema> response;
+  std::optional<TextRule> pattern;
+  std::vector<std::string> choices;
+  mutable PatternMasks pattern_masks;
 
-  bool requires_answer() const { return requires_call || response; }
+  bool requires_answer() const { return requires_call || response || pattern || !choices.empty(); }
+
+  void compile(const OutputConstraint& output, Budget& budget) {
+    using Kind = OutputConstraint::Kind;
+    if (response) fail("a reply takes a constraint or a response format; remove one");
+    if (output.kind == Kind::kRegex) {
+      pattern = compile_reply_pattern(output.text, budget);
+    } else if (output.kind == Kind::kChoice) {
+      choices = sorted_choices(output.choices);
+    } else if (output.kind == Kind::kJsonSchema) {
+      response = compile_response(output.text, true, budget);
+    } else {
+      response = compile_response(kJsonObject, false, budget);
+    }
+  }
 };
 
 bool ReplyConstraint::applies_to(const Conversation& conversation) {
@@ -69,8 +114,11 @@ ReplyConstraint::ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t 
   grammar->trie = std::move(trie);
   grammar->requires_call = conversation.tool_choice == ToolChoice::kRequired;
   grammar->several_calls = conversation.parallel_tool_calls;
+  Budget budget(kStepsPerRequest,
+                "is too intricate to enforce beside the request's other schemas; send fewer");
   blame("tools", [&] {
-    for (const Tool& tool : conversation.tools) grammar->tools[tool.name] = compile_tool(tool);
+    for (const Tool& tool : conversation.tools)
+      grammar->tools[tool.name] = compile_tool(tool, &budget);
     if (grammar->requires_call && grammar->tools.empty()) {
       fail("a tool call is required, but there is no tool; declare one");
     }
@@ -79,20 +127,12 @@ ReplyConstraint::ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t 
     }
   });
   if (!conversation.response_schema.empty()) {
-    blame("response_format", [&] { grammar->response = compile_response(conversation); });
-  }
-  if (output) {
-    blame("constraint", [&] {
-      using Kind = OutputConstraint::Kind;
-      if (grammar->response) fail("a reply takes a constraint or a response format; remove one");
-      if (output->kind == Kind::kRegex || output->kind == Kind::kChoice) {
-        fail("a pattern or a choice cannot be enforced; use a JSON schema");
-      }
-      grammar->response = compile_response(
-          {.response_schema = output->kind == Kind::kJsonObject ? kJsonObject : output->text,
-           .strict_response = true});
+    blame("response_format", [&] {
+      grammar->response =
+          compile_response(conversation.response_schema, conversation.strict_response, budget);
     });
   }
+  if (output) blame("constraint", [&] { grammar->compile(*output, budget); });
   grammar_ = grammar;
 
   if (start == ReplyStart::kReasoning) return;
@@ -121,8 +161,10 @@ const uint32_t* ReplyConstraint::mask(TokenMask& storage) const {
   const int32_t eos = grammar_->eos_token;
   if (mode_ != Mode::kMatching && may_end()) return nullptr;
   storage.assign(trie.mask_words(), mode_ == Mode::kMatching ? 0 : ~0U);
-  if (json_) trie.add_accepted(*json_, storage);
-  if (calls_) trie.add_accepted(*calls_, storage);
+  if (json_) trie.add_accepted(*json_, grammar_->pattern_masks, storage);
+  if (pattern_) trie.add_accepted(*pattern_, grammar_->pattern_masks, storage);
+  if (choice_) trie.add_accepted(*choice_, storage);
+  if (calls_) trie.add_accepted(*calls_, grammar_->pattern_masks, storage);
   storage[eos / 32] &= ~(1U << eos % 32);
   if (may_end()) set_bit(storage, eos);
   return storage.data();
@@ -135,18 +177,27 @@ void ReplyConstraint::begin_answer() {
     return;
   }
   mode_ = Mode::kMatching;
-  if (grammar_->response && !grammar_->requires_call) json_.emplace(*grammar_->response);
+  if (!grammar_->requires_call) {
+    if (grammar_->response) json_.emplace(*grammar_->response);
+    if (grammar_->pattern) pattern_.emplace(*grammar_->pattern);
+    if (!grammar_->choices.empty()) choice_.emplace(grammar_->choices);
+  }
   if (!grammar_->tools.empty())
     calls_.emplace(grammar_->format, grammar_->tools, grammar_->several_calls);
 }
 
 void ReplyConstraint::continue_answer(std::string_view content) {
-  if (!json_ || content.empty()) return;
+  if ((!json_ && !pattern_ && !choice_) || content.empty()) return;
   calls_.reset();
-  if (!json_->push(content)) {
+  if (json_ && !json_->push(content)) {
     fail(
         "the message to continue is not the start of JSON that the response format allows; "
         "correct it, or remove the format");
+  }
+  if ((pattern_ && !pattern_->push(content)) || (choice_ && !choice_->push(content))) {
+    fail(
+        "the message to continue is not the start of a text that the constraint allows; correct "
+        "it, or remove the constraint");
   }
 }
 
@@ -164,7 +215,11 @@ void ReplyConstraint::read_free_text(int32_t token) {
 bool ReplyConstraint::match(int32_t token) {
   std::optional<JsonMatcher> json = advanced(json_, *grammar_->trie, token);
   std::optional<CallMatcher> calls = advanced(calls_, *grammar_->trie, token);
-  if (!json && !calls) return false;
+  const std::optional<TextMatcher> pattern = advanced(pattern_, *grammar_->trie, token);
+  const std::optional<ChoiceMatcher> choice = advanced(choice_, *grammar_->trie, token);
+  if (!json && !calls && !pattern && !choice) return false;
+  pattern_ = pattern;
+  choice_ = choice;
   json_ = std::move(json);
   calls_ = std::move(calls);
   return true;
@@ -172,7 +227,8 @@ bool ReplyConstraint::match(int32_t token) {
 
 bool ReplyConstraint::may_end() const {
   if (mode_ != Mode::kMatching) return !grammar_->requires_answer();
-  return (json_ && json_->complete()) || (calls_ && calls_->complete());
+  return (json_ && json_->complete()) || (calls_ && calls_->complete()) ||
+         (pattern_ && pattern_->complete()) || (choice_ && choice_->complete());
 }
 
 }  // namespace lockstep

@@ -11,6 +11,7 @@
 #include "text/chat/prompt_format.h"
 #include "text/grammar/call_matcher.h"
 #include "text/grammar/json_matcher.h"
+#include "text/grammar/text_matcher.h"
 #include "text/grammar/token_trie.h"
 
 namespace lockstep {
@@ -22,7 +23,8 @@ class ReplyConstraint {
   // Without this, every token is always allowed.
   static bool applies_to(const Conversation& conversation);
 
-  // Compiles the conversation's schemas. Throws RequestError.
+  // Compiles the conversation's schemas and `output`. A raw prompt has an empty conversation.
+  // Throws RequestError.
   ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t eos_token, ChatFormat format,
                   const Conversation& conversation, ReplyStart start,
                   const std::optional<OutputConstraint>& output = {});
@@ -48,6 +50,8 @@ class ReplyConstraint {
   std::string tail_;  // The last bytes of free text.
   // While matching, what the answer may still be.
   std::optional<JsonMatcher> json_;
+  std::optional<TextMatcher> pattern_;
+  std::optional<ChoiceMatcher> choice_;
   std::optional<CallMatcher> calls_;
 };
 

@@ -2,70 +2,60 @@
 
 #include <algorithm>
 #include <deque>
-#include <iterator>
 #include <map>
+#include <utility>
 
 #include "base/error.h"
+#include "text/grammar/pattern.h"
+#include "text/grammar/rule_algebra.h"
 
 namespace lockstep {
 namespace {
 
 using Shape = Schema::Shape;
-using Rule = SchemaRule;
-// Rules that all apply to one value, ascending.
-using RuleSet = std::vector<int>;
 
-void sort_unique(std::vector<int>& numbers) {
-  std::ranges::sort(numbers);
-  numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
-}
+constexpr size_t kStepsPerByte = 32;
+constexpr size_t kLeastSteps = size_t{1} << 12;
+constexpr size_t kStepsForExclusions = size_t{1} << 19;
+constexpr size_t kMostSteps = size_t{1} << 22;
+constexpr size_t kStepsForAutomata = size_t{1} << 24;
+constexpr size_t kMaxUniqueIntegers = 1024;
 
-void narrow(CountRange& range, const CountRange& other) {
-  range = {std::max(range.lowest, other.lowest), std::min(range.highest, other.highest)};
-}
-
-unsigned type_of_literal(std::string_view literal) {
-  if (literal == "null") return Rule::kNull;
-  if (literal == "true" || literal == "false") return Rule::kBoolean;
-  if (literal.starts_with('"')) return Rule::kString;
-  const bool whole = literal.find_first_of(".e") == std::string_view::npos ||
-                     literal.ends_with(".0") || literal.find("e+") != std::string_view::npos;
-  return whole ? Rule::kInteger : Rule::kFraction;
-}
-
-int characters_in(std::string_view literal) {
-  int count = 0;
-  for (size_t at = 1; at + 1 < literal.size(); ++at) {
-    if ((literal[at] & 0xC0) != 0x80) ++count;
-    if (literal[at] == '\\') at += literal[at + 1] == 'u' ? 5 : 1;
-  }
-  return count;
-}
-
-// Multiplies out the alternatives, and intersects the rules within each.
+// Turns the ways to follow the rules into shapes.
 class Compiler {
  public:
-  Compiler(const JsonField& document, size_t bytes, SchemaOptions options)
-      : document_(document),
-        budget_(document, bytes),
-        rules_(read_schema_rules(document, options, budget_)),
-        expansions_(rules_.size()) {}
+  Compiler(const JsonField& document, SchemaOptions options, Coverage coverage,
+           SchemaBudgets& budgets)
+      : options_(options),
+        budgets_(budgets),
+        algebra_(read_schema_rules(document, options, coverage, budgets), options.strict, budgets) {
+  }
 
   Schema compile() {
+    schema_.keeps_key_order = options_.keeps_key_order;
     schema_.choices.emplace_back();
     schema_.root = choice_for({0});
     // Filling one choice may add others.
-    for (int choice = schema_.root; !unfilled_.empty(); ++choice) {
+    for (filling_ = schema_.root; !unfilled_.empty(); ++filling_) {
       std::vector<int> shapes = shapes_of_choice(*unfilled_.front());
-      schema_.choices[choice].shapes = std::move(shapes);
+      schema_.choices[filling_].shapes = std::move(shapes);
       unfilled_.pop_front();
+    }
+    for (const auto& [shape, keyword] : unique_arrays_) {
+      if (make_unique_items(shape) || !options_.strict) continue;
+      keyword.refuse(fmt::format(
+          "is enforced only where all items come from one `enum` of scalars, or from up to {} "
+          "integers; remove it, or turn `strict` off",
+          kMaxUniqueIntegers));
     }
     return std::move(schema_);
   }
 
+  bool left_out_values() const { return algebra_.left_out_values(); }
+
  private:
   int choice_for(RuleSet rules) {
-    budget_.spend(1 + rules.size());
+    budgets_.structure.spend(1 + rules.size());
     sort_unique(rules);
     const auto [found, added] =
         choices_.try_emplace(std::move(rules), static_cast<int>(schema_.choices.size()));
@@ -77,194 +67,171 @@ class Compiler {
   }
 
   std::vector<int> shapes_of_choice(const RuleSet& rules) {
-    std::vector<RuleSet> alternatives = {{}};
-    for (const int rule : rules) alternatives = multiply(alternatives, expand(rule, 0));
     std::vector<int> shapes;
-    for (const RuleSet& alternative : alternatives) {
-      const auto [found, added] = shapes_.try_emplace(alternative);
-      if (added) found->second = add_shapes(alternative);
+    for (const RuleSet& way : algebra_.ways_to_follow(rules)) {
+      const auto [found, added] = shapes_.try_emplace(way);
+      if (added) found->second = add_shapes(way);
       shapes.insert(shapes.end(), found->second.begin(), found->second.end());
     }
     sort_unique(shapes);
     return shapes;
   }
 
-  void check_width(size_t alternatives) const {
-    if (alternatives <= kMaxAlternatives) return;
-    document_.refuse(
-        fmt::format("gives one value over {} alternatives; use fewer", kMaxAlternatives));
+  int add_shape(Shape shape) {
+    budgets_.structure.spend(8);
+    schema_.shapes.push_back(std::move(shape));
+    return static_cast<int>(schema_.shapes.size()) - 1;
   }
 
-  std::vector<RuleSet> multiply(const std::vector<RuleSet>& left,
-                                const std::vector<RuleSet>& right) {
-    check_width(left.size() * right.size());
-    std::vector<RuleSet> product;
-    for (const RuleSet& first : left) {
-      for (const RuleSet& second : right) {
-        budget_.spend(1 + first.size() + second.size());
-        std::ranges::set_union(first, second, std::back_inserter(product.emplace_back()));
-      }
-    }
-    return product;
-  }
-
-  // The ways to follow a rule, each as the rules whose own demands then apply.
-  const std::vector<RuleSet>& expand(int index, int depth) {
-    std::optional<std::vector<RuleSet>>& expansion = expansions_[index];
-    if (expansion) return *expansion;
-    if (depth > kMaxCombinationDepth) {
-      document_.refuse(fmt::format("chains over {} references and combinations; use fewer",
-                                   kMaxCombinationDepth));
-    }
-    // A rule that leads back to itself finds no way there.
-    expansion.emplace();
-    const Rule& rule = rules_[index];
-    std::vector<RuleSet> ways = {rule.asks_anything ? RuleSet{index} : RuleSet{}};
-    for (const std::vector<int>& group : rule.groups) {
-      std::vector<RuleSet> any;
-      for (const int member : group) {
-        for (const RuleSet& way : expand(member, depth + 1)) {
-          budget_.spend(1 + way.size());
-          any.push_back(way);
-        }
-      }
-      ways = multiply(ways, any);
-    }
-    return expansion.emplace(std::move(ways));
-  }
-
-  std::vector<int> add_shapes(const RuleSet& rules) {
-    unsigned types = Rule::kAnyType;
-    CountRange length;
-    const std::vector<std::string>* listed = nullptr;
-    for (const int index : rules) {
-      const Rule& rule = rules_[index];
-      types &= rule.types;
-      narrow(length, rule.length);
-      if (rule.literals) listed = &*rule.literals;
-    }
-
+  std::vector<int> add_shapes(const RuleSet& way) {
+    const Demands demands = algebra_.demands_of(way);
     std::vector<int> added;
-    const auto add = [&](Shape shape) {
-      budget_.spend(8);
-      added.push_back(static_cast<int>(schema_.shapes.size()));
-      schema_.shapes.push_back(std::move(shape));
-    };
-    static const std::vector<std::string> kWords = {"false", "null", "true"};
-    Shape literals = literal_shape(listed != nullptr ? *listed : kWords, rules, types, length);
-    if (!literals.literals.empty()) add(std::move(literals));
-    if (listed != nullptr) return added;
-    if ((types & Rule::kInteger) != 0) {
-      add({.kind = (types & Rule::kFraction) != 0 ? Shape::kNumber : Shape::kInteger});
+    if (!demands.literals.empty()) {
+      added.push_back(add_shape({.kind = Shape::kLiterals, .literals = demands.literals}));
     }
-    if ((types & Rule::kString) != 0) add({.kind = Shape::kString, .count = length});
-    if ((types & Rule::kArray) != 0) add(array_shape(rules));
-    if ((types & Rule::kObject) != 0) add(object_shape(rules));
+    if ((demands.types & SchemaRule::kInteger) != 0) {
+      const bool whole = (demands.types & SchemaRule::kFraction) == 0;
+      Shape shape = {.kind = whole ? Shape::kInteger : Shape::kNumber};
+      if (!demands.numbers.empty())
+        shape.range = std::make_shared<NumberRange>(demands.numbers, whole);
+      added.push_back(add_shape(std::move(shape)));
+    }
+    if ((demands.types & SchemaRule::kString) != 0) {
+      added.push_back(add_shape(
+          {.kind = Shape::kString, .text = algebra_.text_rule(demands), .count = demands.length}));
+    }
+    if ((demands.types & SchemaRule::kArray) != 0) {
+      added.push_back(add_shape(array_shape(way, demands)));
+      if (demands.unique_items) unique_arrays_.emplace_back(added.back(), *demands.unique_items);
+    }
+    if ((demands.types & SchemaRule::kObject) != 0)
+      added.push_back(add_shape(object_shape(way, demands)));
     return added;
   }
 
-  Shape literal_shape(const std::vector<std::string>& candidates, const RuleSet& rules,
-                      unsigned types, CountRange length) {
-    Shape shape = {.kind = Shape::kLiterals};
-    for (const std::string& literal : candidates) {
-      budget_.spend(rules.size() + literal.size() / 8);
-      const unsigned type = type_of_literal(literal);
-      bool allowed = (types & type) != 0;
-      if (type == Rule::kString) {
-        const int count = characters_in(literal);
-        allowed = allowed && count >= length.lowest && count <= length.highest;
-      }
-      for (const int index : rules) {
-        const auto& listed = rules_[index].literals;
-        allowed = allowed && (!listed || std::ranges::binary_search(*listed, literal));
-      }
-      if (allowed) shape.literals.push_back(literal);
+  Shape array_shape(const RuleSet& way, const Demands& demands) {
+    Shape shape = {.kind = Shape::kArray, .count = demands.item_count};
+    for (size_t item = 0; item < demands.listed_items; ++item) {
+      shape.first_items.push_back(choice_for(algebra_.rules_of_item(way, item)));
+    }
+    shape.others = choice_for(algebra_.rules_of_item(way, demands.listed_items));
+    return shape;
+  }
+
+  // False unless the items come from a short list.
+  bool make_unique_items(int array) {
+    if (schema_.shapes[array].count.highest <= 1) return true;
+    if (!schema_.shapes[array].first_items.empty()) return false;
+    Shape items = {.kind = Shape::kLiterals, .is_unique = true};
+    for (const int index : schema_.choices[schema_.shapes[array].others].shapes) {
+      const Shape& shape = schema_.shapes[index];
+      const std::optional<std::vector<std::string>> listed =
+          shape.kind == Shape::kLiterals                 ? std::optional(shape.literals)
+          : shape.kind == Shape::kInteger && shape.range ? shape.range->integers(kMaxUniqueIntegers)
+                                                         : std::nullopt;
+      if (!listed) return false;
+      budgets_.structure.spend(listed->size());
+      items.literals.insert(items.literals.end(), listed->begin(), listed->end());
+    }
+    std::map<std::string, std::string> by_value;
+    for (const std::string& literal : items.literals)
+      by_value.emplace(value_of_literal(literal), literal);
+    items.literals.clear();
+    for (const auto& entry : by_value) items.literals.push_back(entry.second);
+    std::ranges::sort(items.literals);
+
+    schema_.shapes[array].count.narrow({0, static_cast<int>(items.literals.size())});
+    schema_.shapes[array].others = static_cast<int>(schema_.choices.size());
+    schema_.choices.push_back({{add_shape(std::move(items))}});
+    return true;
+  }
+
+  Shape object_shape(const RuleSet& way, const Demands& demands) {
+    Shape shape = {.kind = Shape::kObject, .count = demands.property_count};
+    const Language names = algebra_.allowed_names(way);
+    const std::vector<RuleAlgebra::Name> listed = algebra_.names_in(way);
+    for (const RuleAlgebra::Name& name : listed) {
+      const bool allowed = !names || names->matches(text_of_string(name.spelled));
+      shape.properties.push_back(
+          {name.spelled,
+           allowed ? choice_for(algebra_.rules_of_property(way, name.spelled)) : Schema::kNothing,
+           static_cast<int>(shape.properties.size()), name.is_required});
+      if (name.is_required) shape.required.push_back(shape.properties.back());
+    }
+    std::ranges::sort(shape.properties, {}, &Schema::Property::name);
+    if (names || demands.has_key_patterns) {
+      add_key_classes(way, names, shape);
+    } else if (!demands.is_closed) {
+      shape.others = choice_for(algebra_.rules_of_unlisted(way, {}));
     }
     return shape;
   }
 
-  Shape array_shape(const RuleSet& rules) {
-    Shape shape = {.kind = Shape::kArray};
-    size_t listed = 0;
-    for (const int index : rules) {
-      narrow(shape.count, rules_[index].item_count);
-      listed = std::max(listed, rules_[index].first_items.size());
-    }
-    const auto choice_of_item = [&](size_t item) {
-      budget_.spend(rules.size());
-      RuleSet applying;
-      for (const int index : rules) {
-        const Rule& rule = rules_[index];
-        if (item < rule.first_items.size()) {
-          applying.push_back(rule.first_items[item]);
-        } else if (rule.other_items) {
-          applying.push_back(*rule.other_items);
-        }
+  void add_key_classes(const RuleSet& way, const Language& names, Shape& shape) {
+    Budget& budget = budgets_.automata;
+    // Without control characters, a key has only one spelling.
+    static const Language spellable = compile_pattern("[^\\0-\\x1f]*", PatternScope::kWhole);
+    static const Language in_tag = compile_pattern(
+        fmt::format("[^\"\\0-\\x1f]{{0,{}}}", kMaxParameterNameLength), PatternScope::kWhole);
+    std::vector<std::string> listed;
+    listed.reserve(shape.properties.size());
+    for (const Schema::Property& property : shape.properties)
+      listed.push_back(text_of_string(property.name));
+    const Language unlisted =
+        combine(*spellable, SetOperation::kOnlyFirst, *language_of(listed, budget), budget);
+
+    for (RuleAlgebra::KeyGroup& group : algebra_.split_keys(way, names ? names : spellable)) {
+      if (algebra_.ways_to_follow(group.rules).empty()) continue;
+      Language keys = combine(*group.keys, SetOperation::kBoth, *unlisted, budget);
+      if (options_.of_tool && filling_ == schema_.root) {
+        keys = combine(*keys, SetOperation::kBoth, *in_tag, budget);
       }
-      return choice_for(std::move(applying));
-    };
-    for (size_t item = 0; item < listed; ++item) shape.first_items.push_back(choice_of_item(item));
-    shape.others = choice_of_item(listed);
-    return shape;
+      if (keys->is_empty()) continue;
+      shape.key_classes.push_back({std::make_shared<TextRule>(keys, CountRange{}, budget),
+                                   choice_for(std::move(group.rules))});
+    }
   }
 
-  // No name is empty, as it has its quotes, so the empty one stands for those not listed.
-  int choice_of_property(const RuleSet& rules, const std::string& name) {
-    budget_.spend(rules.size() + name.size() / 8);
-    RuleSet applying;
-    for (const int index : rules) {
-      const Rule& rule = rules_[index];
-      if (const auto found = rule.properties.find(name); found != rule.properties.end()) {
-        applying.push_back(found->second);
-      } else if (rule.other_properties) {
-        applying.push_back(*rule.other_properties);
-      }
-    }
-    return choice_for(std::move(applying));
-  }
-
-  Shape object_shape(const RuleSet& rules) {
-    std::map<std::string_view, bool> is_required;
-    bool lists_properties = false;
-    bool may_want_unlisted = false;
-    for (const int index : rules) {
-      const Rule& rule = rules_[index];
-      budget_.spend(rule.properties.size() + rule.required.size());
-      for (const auto& property : rule.properties) is_required.try_emplace(property.first, false);
-      for (const std::string& name : rule.required) is_required[name] = true;
-      lists_properties = lists_properties || rule.lists_properties;
-      may_want_unlisted = may_want_unlisted || rule.may_want_unlisted;
-    }
-    Shape shape = {.kind = Shape::kObject};
-    for (const auto& [name, required] : is_required) {
-      Schema::Property& property = shape.properties.emplace_back();
-      property.name = name;
-      property.choice = choice_of_property(rules, property.name);
-      if (required) shape.required.push_back(property);
-    }
-    // A key that nobody asked for would be valid, but is most likely a misspelt one.
-    if (!lists_properties || may_want_unlisted) shape.others = choice_of_property(rules, "");
-    return shape;
-  }
-
-  JsonField document_;
-  SchemaBudget budget_;
-  std::vector<Rule> rules_;
-  std::vector<std::optional<std::vector<RuleSet>>> expansions_;
+  SchemaOptions options_;
+  SchemaBudgets& budgets_;
+  RuleAlgebra algebra_;
   std::map<RuleSet, int> choices_;
   std::map<RuleSet, std::vector<int>> shapes_;
   std::deque<const RuleSet*> unfilled_;  // In the order of their choices.
+  int filling_ = 0;
+  std::vector<std::pair<int, JsonField>> unique_arrays_;
   Schema schema_;
 };
 
+// The least depth within which an object has enough properties to choose from.
+int depth_for_count(const Schema& schema, const Shape& shape) {
+  std::map<int, int64_t> keys_by_depth = {{schema.choices[shape.others].depth, kUnbounded}};
+  for (const Schema::Property& property : shape.properties)
+    ++keys_by_depth[schema.choices[property.choice].depth];
+  for (const Schema::KeyClass& unlisted : shape.key_classes) {
+    keys_by_depth[schema.choices[unlisted.choice].depth] += unlisted.keys->endings(0);
+  }
+  int64_t lacking = shape.count.lowest;
+  for (const auto& [depth, keys] : keys_by_depth) {
+    lacking -= keys;
+    if (lacking <= 0) return depth;
+  }
+  return Schema::kImpossible;
+}
+
 // From what is known so far of the depths of the choices.
 int least_depth(const Schema& schema, const Shape& shape) {
-  if (shape.count.lowest > shape.count.highest) return Schema::kImpossible;
+  if (shape.count.is_empty() || std::ssize(shape.required) > shape.count.highest)
+    return Schema::kImpossible;
   if (shape.kind != Shape::kArray && shape.kind != Shape::kObject) return 0;
   int inner = 0;
-  const int items = std::min(shape.count.lowest, static_cast<int>(shape.first_items.size()) + 1);
-  for (int item = 0; item < items; ++item) {
-    inner = std::max(inner, schema.choices[shape.choice_of_item(item)].depth);
+  if (shape.kind == Shape::kArray) {
+    const int items = std::min(shape.count.lowest, static_cast<int>(shape.first_items.size()) + 1);
+    for (int item = 0; item < items; ++item) {
+      inner = std::max(inner, schema.choices[shape.choice_of_item(item)].depth);
+    }
+  } else if (shape.count.lowest > std::ssize(shape.required)) {
+    inner = depth_for_count(schema, shape);
   }
   for (const Schema::Property& property : shape.required) {
     inner = std::max(inner, schema.choices[property.choice].depth);
@@ -286,6 +253,30 @@ void find_depths(Schema& schema) {
   }
 }
 
+Schema compile_covering(const JsonField& document, const std::string& source, size_t bytes,
+                        SchemaOptions options, Coverage coverage) {
+  // The last resort needs work only in proportion to the schema's length.
+  const bool is_last = coverage == Coverage::kNoAutomata;
+  Budget* outer = is_last ? nullptr : options.budget;
+  const size_t steps = (is_last ? kLeastSteps : kStepsForExclusions) + kStepsPerByte * bytes;
+  SchemaBudgets budgets = {
+      {std::min(steps, kMostSteps),
+       "is too intricate to enforce; nest it less, or combine fewer alternatives", outer},
+      {kStepsForAutomata, "is too intricate to enforce; use fewer or simpler patterns", outer}};
+  try {
+    Compiler compiler(document, options, coverage, budgets);
+    Schema schema = compiler.compile();
+    find_depths(schema);
+    if (!schema.is_satisfiable() && compiler.left_out_values()) {
+      document.refuse(
+          "has a `oneOf`, `not` or `if` that is not enforced; write `anyOf`, or turn `strict` off");
+    }
+    return schema;
+  } catch (const TooIntricate& error) {
+    throw TooIntricate(source + ' ' + error.what());
+  }
+}
+
 }  // namespace
 
 int Schema::Shape::choice_of_item(int index) const {
@@ -293,9 +284,19 @@ int Schema::Shape::choice_of_item(int index) const {
   return index < static_cast<int>(first_items.size()) ? first_items[index] : others;
 }
 
-int Schema::Shape::choice_of_property(std::string_view name) const {
+const Schema::Property* Schema::Shape::find_property(std::string_view name) const {
   const auto found = std::ranges::lower_bound(properties, name, std::less<>(), &Property::name);
-  return found != properties.end() && found->name == name ? found->choice : others;
+  return found != properties.end() && found->name == name ? &*found : nullptr;
+}
+
+int Schema::Shape::choice_of_property(std::string_view name) const {
+  if (const Property* property = find_property(name)) return property->choice;
+  if (key_classes.empty()) return others;
+  const std::string key = text_of_string(name);
+  for (const KeyClass& unlisted : key_classes) {
+    if (unlisted.keys->automaton().matches(key)) return unlisted.choice;
+  }
+  return kNothing;
 }
 
 Schema compile_schema(std::string_view text, const std::string& source, SchemaOptions options) {
@@ -303,9 +304,19 @@ Schema compile_schema(std::string_view text, const std::string& source, SchemaOp
     fail("{} is longer than the limit of {} bytes; shorten it", source, kMaxSchemaBytes);
   }
   const JsonDocument document(text, source);
-  Schema schema = Compiler(document.root(), text.size(), options).compile();
-  find_depths(schema);
-  return schema;
+  const auto compile = [&](Coverage coverage) {
+    return compile_covering(document.root(), source, text.size(), options, coverage);
+  };
+  if (options.strict) return compile(Coverage::kAll);
+  for (const Coverage coverage : {Coverage::kAll, Coverage::kNoExclusions}) {
+    try {
+      Schema schema = compile(coverage);
+      if (schema.is_satisfiable()) return schema;
+    } catch (const TooIntricate&) {
+      continue;
+    }
+  }
+  return compile(Coverage::kNoAutomata);
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,9 +11,10 @@
 namespace lockstep {
 
 inline constexpr size_t kMaxSchemaBytes = size_t{1} << 20;
-inline constexpr size_t kMaxAlternatives = 1024;  // Of one value. An enum's scalars are one.
-inline constexpr int kMaxCombinationDepth = 128;  // Of $ref, anyOf and allOf around one value.
-inline constexpr int kMaxValueDepth = 64;         // Of arrays and objects in what is generated.
+inline constexpr int kMaxValueDepth = 64;  // Of arrays and objects in what is generated.
+
+// In a tool call a key stands in a tag, which holds so many characters of any size.
+inline constexpr int kMaxParameterNameLength = 200;
 
 // A JSON schema without references or intersections: each value takes one of a choice of shapes.
 // Names and literals are spelled as Python prints them in JSON, with their quotes.
@@ -24,6 +26,14 @@ struct Schema {
   struct Property {
     std::string name;
     int choice = kNothing;
+    int rank = 0;  // Its place in the schema's order.
+    bool is_required = false;
+  };
+
+  // Unlisted keys that match the same patterns. No two classes of a shape share a key.
+  struct KeyClass {
+    std::shared_ptr<const TextRule> keys;
+    int choice = kNothing;
   };
 
   struct Shape {
@@ -31,16 +41,21 @@ struct Schema {
 
     Kind kind = kLiterals;
     std::vector<std::string> literals{};  // Sorted, as are `properties`.
-    CountRange count{};                   // Of characters or items.
+    bool is_unique = false;  // Whether an array takes each of these literals only once.
+    std::shared_ptr<const NumberRange> range{};  // Null for any number.
+    std::shared_ptr<const TextRule> text{};      // Null for any string within `count`.
+    CountRange count{};                          // Of characters, items or properties.
     std::vector<int> first_items{};
     std::vector<Property> properties{};
-    std::vector<Property> required{};
+    std::vector<Property> required{};  // By rank.
+    std::vector<KeyClass> key_classes{};
     int others = kNothing;  // The choice for the remaining items or properties.
     // The least nesting of a value of this shape, or kImpossible. A matcher that enters only what
     // fits never meets a dead end.
     int depth = kImpossible;
 
     int choice_of_item(int index) const;
+    const Property* find_property(std::string_view name) const;
     int choice_of_property(std::string_view name) const;
   };
 
@@ -52,6 +67,7 @@ struct Schema {
   std::vector<Shape> shapes;
   std::vector<Choice> choices;
   int root = kNothing;
+  bool keeps_key_order = false;
 
   bool is_satisfiable() const { return choices[root].depth != kImpossible; }
 };

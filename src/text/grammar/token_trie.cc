@@ -1,5 +1,6 @@
 #include "text/grammar/token_trie.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/integers.h"
@@ -8,6 +9,13 @@
 #include "text/grammar/json_scanners.h"
 
 namespace lockstep {
+namespace {
+
+void add_bits(const TokenMask& bits, TokenMask& mask) {
+  for (size_t word = 0; word < bits.size(); ++word) mask[word] |= bits[word];
+}
+
+}  // namespace
 
 TokenTrie::TokenTrie(Tokenizer tokenizer, int vocab_size)
     : tokenizer_(std::move(tokenizer)),
@@ -18,18 +26,79 @@ TokenTrie::TokenTrie(Tokenizer tokenizer, int vocab_size)
     if (!spelling_of(token).empty()) sorted.emplace_back(spelling_of(token), token);
   }
   std::ranges::sort(sorted);
-  std::vector<int32_t> all;
+  std::vector<int32_t> plain;
   std::vector<int32_t> not_plain;
   for (const auto& [bytes, token] : sorted) {
-    all.push_back(token);
     const int length = plain_length(bytes);
-    if (length == 0) not_plain.push_back(token);
+    (length == 0 ? not_plain : plain).push_back(token);
     for (int room = length; length > 0 && room <= kMaxPlainLength; ++room) {
       set_bit(plain_masks_[room], token);
     }
   }
-  all_ = build(all);
+  plain_ = build(plain);
   not_plain_ = build(not_plain);
+}
+
+template <typename Matcher>
+void TokenTrie::walk(const std::vector<Node>& nodes, const Matcher& matcher, TokenMask& mask) {
+  std::vector<Matcher> after = {matcher};  // By the number of bytes.
+  for (size_t at = 0; at < nodes.size();) {
+    const Node& node = nodes[at];
+    if (after.size() == node.length) after.push_back(matcher);
+    after[node.length] = after[node.length - 1];
+    const bool accepted = after[node.length].push(node.byte);
+    if (accepted && node.token >= 0) set_bit(mask, node.token);
+    at = accepted ? at + 1 : node.end;
+  }
+}
+
+template <typename Matcher>
+void TokenTrie::add_for_json(const Matcher& matcher, PatternMasks& known, TokenMask& mask) const {
+  if (const int room = matcher.free_characters(); room > 0) {
+    add_bits(plain_masks_[std::min(room, kMaxPlainLength)], mask);
+  } else {
+    Matcher rest = matcher;
+    for (const TextMatcher& pattern : rest.take_patterns()) add_plain(pattern, known, mask);
+    walk(plain_, rest, mask);
+  }
+  walk(not_plain_, matcher, mask);
+}
+
+void TokenTrie::add_plain(const TextMatcher& matcher, PatternMasks& known, TokenMask& mask) const {
+  const TextMatcher::Outlook outlook = matcher.outlook();
+  std::unique_lock lock(known.mutex_);
+  if (const auto found = known.masks_.find(outlook); found != known.masks_.end()) {
+    add_bits(found->second, mask);
+    return;
+  }
+  lock.unlock();
+  TokenMask plain(mask.size());
+  walk(plain_, matcher, plain);
+  add_bits(plain, mask);
+  lock.lock();
+  if (known.masks_.size() == PatternMasks::kMaxMasks) known.masks_.clear();
+  known.masks_.emplace(outlook, std::move(plain));
+}
+
+void TokenTrie::add_accepted(const JsonMatcher& matcher, PatternMasks& known,
+                             TokenMask& mask) const {
+  add_for_json(matcher, known, mask);
+}
+
+void TokenTrie::add_accepted(const CallMatcher& matcher, PatternMasks& known,
+                             TokenMask& mask) const {
+  add_for_json(matcher, known, mask);
+}
+
+void TokenTrie::add_accepted(const TextMatcher& matcher, PatternMasks& known,
+                             TokenMask& mask) const {
+  if (matcher.between_characters()) add_plain(matcher, known, mask);
+  walk(not_plain_, matcher, mask);
+}
+
+void TokenTrie::add_accepted(const ChoiceMatcher& matcher, TokenMask& mask) const {
+  walk(plain_, matcher, mask);
+  walk(not_plain_, matcher, mask);
 }
 
 int TokenTrie::plain_length(std::string_view bytes) {

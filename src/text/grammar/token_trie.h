@@ -1,11 +1,15 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
+#include <map>
+#include <mutex>
 #include <optional>
 #include <string_view>
 #include <vector>
 
+#include "text/grammar/call_matcher.h"
+#include "text/grammar/json_matcher.h"
+#include "text/grammar/text_matcher.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace lockstep {
@@ -15,11 +19,23 @@ using TokenMask = std::vector<uint32_t>;
 
 inline void set_bit(TokenMask& mask, int32_t token) { mask[token / 32] |= 1U << token % 32; }
 
-// A vocabulary, arranged for finding the tokens that a JsonMatcher or a CallMatcher accepts. It
+// The plain tokens that states of patterns were found to accept. It only saves work: no mask
+// depends on what it holds. Threads may share it, and the patterns must outlive it.
+class PatternMasks {
+ private:
+  friend class TokenTrie;
+  static constexpr size_t kMaxMasks = 256;
+
+  std::mutex mutex_;
+  std::map<TextMatcher::Outlook, TokenMask> masks_;
+};
+
+// A vocabulary, arranged for finding the tokens that a matcher accepts. It
 // never changes, so threads may share one.
 //
 // Most tokens are plain: characters that mean nothing to JSON or DSML. Inside a string, only their
-// length matters, so their masks are made in advance and only the few others are tried.
+// length matters, so their masks are made in advance and only the few others are tried. Under
+// a pattern, the pattern alone judges the plain ones.
 class TokenTrie {
  public:
   // `vocab_size` is the model's, and no less than the tokenizer's.
@@ -34,33 +50,26 @@ class TokenTrie {
   bool advance(Matcher& matcher, int32_t token) const {
     const std::string_view bytes = spelling_of(token);
     if (bytes.empty()) return false;
-    // As in the mask, even where a longer literal would take the token whole.
-    const int room = matcher.free_characters();
-    return (room == 0 || plain_length(bytes) <= room) && matcher.push(bytes);
+    if constexpr (kReadsJson<Matcher>) {
+      // As in the mask, even where a longer literal would take the token whole.
+      const int room = matcher.free_characters();
+      if (room > 0 && plain_length(bytes) > room) return false;
+    }
+    return matcher.push(bytes);
   }
 
-  // Sets the bit of each token for which advance() would succeed.
-  template <typename Matcher>
-  void add_accepted(const Matcher& matcher, TokenMask& mask) const {
-    const int room = matcher.free_characters();
-    if (room > 0) {
-      const TokenMask& plain = plain_masks_[std::min(room, kMaxPlainLength)];
-      for (size_t word = 0; word < plain.size(); ++word) mask[word] |= plain[word];
-    }
-    const std::vector<Node>& nodes = room > 0 ? not_plain_ : all_;
-    std::vector<Matcher> after = {matcher};  // By the number of bytes.
-    for (size_t at = 0; at < nodes.size();) {
-      const Node& node = nodes[at];
-      if (after.size() == node.length) after.push_back(matcher);
-      after[node.length] = after[node.length - 1];
-      const bool accepted = after[node.length].push(node.byte);
-      if (accepted && node.token >= 0) set_bit(mask, node.token);
-      at = accepted ? at + 1 : node.end;
-    }
-  }
+  // These set the bit of each token for which advance() would succeed.
+  void add_accepted(const JsonMatcher& matcher, PatternMasks& known, TokenMask& mask) const;
+  void add_accepted(const CallMatcher& matcher, PatternMasks& known, TokenMask& mask) const;
+  void add_accepted(const TextMatcher& matcher, PatternMasks& known, TokenMask& mask) const;
+  void add_accepted(const ChoiceMatcher& matcher, TokenMask& mask) const;
 
  private:
-  static constexpr int kMaxPlainLength = 32;
+  static constexpr int kMaxPlainLength = TextRule::kHorizon;
+  template <typename Matcher>
+  static constexpr bool kReadsJson = requires(Matcher matcher) {
+    matcher.free_characters();
+  };
 
   // In depth-first order.
   struct Node {
@@ -75,11 +84,16 @@ class TokenTrie {
   // Empty for a token that no matcher may see.
   std::string_view spelling_of(int32_t token) const;
   std::vector<Node> build(const std::vector<int32_t>& sorted_tokens) const;
+  template <typename Matcher>
+  static void walk(const std::vector<Node>& nodes, const Matcher& matcher, TokenMask& mask);
+  template <typename Matcher>
+  void add_for_json(const Matcher& matcher, PatternMasks& known, TokenMask& mask) const;
+  void add_plain(const TextMatcher& matcher, PatternMasks& known, TokenMask& mask) const;
 
   Tokenizer tokenizer_;
   std::optional<int32_t> dsml_token_;
   std::vector<TokenMask> plain_masks_;  // By the greatest length.
-  std::vector<Node> all_;
+  std::vector<Node> plain_;
   std::vector<Node> not_plain_;
 };
 
