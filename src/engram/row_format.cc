@@ -31,7 +31,13 @@ constexpr std::array<double, 256> kE4m3Values = [] {
 
 void check_row_format(const StoredMatrix& table) {
   const int stored_cols = stored_block_cols(table.format);
-  if (!table.scales && stored_cols > 0 && table.cols % stored_cols == 0) return;
+  if (!table.scales && stored_cols > 0) {
+    if (table.cols % stored_cols == 0) return;
+    fail(
+        "the Engram table {} has rows of {} values, which are not whole blocks of {}. Use another "
+        "file.",
+        table.values.name, table.cols, format_name(table.format));
+  }
   const bool scaled_by_row = table.scales && table.scales->format == ScaleFormat::kE8m0 &&
                              table.scales->tile.rows == 1 && table.scales->tile.cols == kGroupCols;
   if (table.format != WeightFormat::kFp8 || !scaled_by_row || table.cols % kGroupCols != 0) {

@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "checkpoint/fixtures.h"
+#include "kernels/ggml_blocks.h"
 #include "kernels/plain_floats.h"
 
 namespace lockstep::testing {
@@ -65,6 +66,92 @@ TEST(Packer, PacksSomeColumnsOfAnFp4Matrix) { expect_a_view_to_pack(WeightFormat
 TEST(Packer, PacksSomeColumnsOfAnFp8MatrixWithAnyTile) {
   for (const ScaleTile tile : {ScaleTile{32, 32}, {128, 128}, {48, 64}})
     expect_a_view_to_pack(WeightFormat::kFp8, tile);
+}
+
+// A file with one matrix of a ggml type, at an odd offset.
+class GgmlFile {
+ public:
+  static constexpr int kRows = 20;
+  static constexpr int kCols = 1024;
+
+  explicit GgmlFile(WeightFormat format) : values_(kRows * kCols) {
+    const GgmlCase& tested = ggml_case(format);
+    const std::vector<std::byte> bytes = random_ggml_values(tested, kRows * kCols);
+    decode_stored_row(format, bytes.data(), kRows * kCols, values_.data());
+    write_file(temp_.path() / "weights",
+               "x" + std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+    const File& file = file_.emplace(File::open(temp_.path() / "weights"));
+    stored = {{"w", &file, 1, bytes.size() / kRows, bytes.size() / kRows}, format, kRows, kCols};
+  }
+
+  // Packs the columns from `first_col` on, as a rank packs its own of wo_b.
+  void expect_to_pack(Matrix packed, int first_col) const {
+    Arena arena;
+    packed.cols -= first_col;
+    packed.data = arena.take<std::byte>(packed.bytes());
+    Packer packer;
+    packer.add(stored, packed, first_col);
+    ThreadPool pool(1);
+    packer.run({kernels_for(Isa::kAuto), pool});
+    const int span = block_cols(packed.format);
+    for (int row = 0; row < kRows; ++row) {
+      const float* expected = &values_[row * kCols + first_col];
+      const float half_step =
+          packed.format == WeightFormat::kInt8 ? largest_magnitude(expected, packed.cols) / 253 : 0;
+      for (int col = 0; col < packed.cols; col += 7) {
+        const int within = col % packed.k_slice_cols;
+        const std::byte* data = packed.panel_data(col / packed.k_slice_cols, row / kLanes) +
+                                within / span * block_bytes(packed.format);
+        const float got = visit_format(packed.format, [&](auto block) {
+          return block.decode(data, row % kLanes, within % span);
+        });
+        ASSERT_NEAR(got, expected[col], half_step) << row << ", " << col;
+      }
+    }
+  }
+
+  StoredMatrix stored;
+
+ private:
+  TempDir temp_;
+  std::optional<File> file_;
+  std::vector<float> values_;
+};
+
+TEST(Packer, KeepsAGgmlFormatUnlessItsBlocksWouldBeCut) {
+  using enum WeightFormat;
+  struct Case {
+    WeightFormat stored;
+    int k_slice_cols;
+    WeightFormat in_int8;
+    WeightFormat in_f32;
+  };
+  for (const Case& wanted : {Case{kQ6K, 256, kQ6K, kQ6K},
+                             {kIq2Xxs, 512, kIq2Xxs, kIq2Xxs},
+                             {kQ4K, 128, kInt8, kF32},
+                             {kIq1M, 64, kInt8, kF32},
+                             {kIq4Nl, 64, kIq4Nl, kIq4Nl},
+                             {kMxfp4, 32, kFp4, kFp4},
+                             {kQ8_0, 64, kInt8, kQ8_0},
+                             {kF16, 512, kInt8, kF16}}) {
+    SCOPED_TRACE(format_name(wanted.stored));
+    const GgmlFile file(wanted.stored);
+    for (const Precision precision : {Precision::kInt8, Precision::kF32}) {
+      const Matrix shape = packed_shape(file.stored, precision, wanted.k_slice_cols);
+      EXPECT_EQ(shape.format, precision == Precision::kInt8 ? wanted.in_int8 : wanted.in_f32);
+      file.expect_to_pack(shape, wanted.k_slice_cols);
+    }
+  }
+}
+
+TEST(Packer, AMatrixThatStaysFloatNeverTakesRoundedInputs) {
+  for (const WeightFormat format :
+       {WeightFormat::kQ2K, WeightFormat::kMxfp4, WeightFormat::kQ8_0}) {
+    const GgmlFile file(format);
+    const Matrix shape = float_shape(file.stored, 512);
+    EXPECT_FALSE(has_integer_product(shape.format));
+    file.expect_to_pack(shape, 0);
+  }
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 
 #include "base/sizes.h"
 #include "cache/counted_new.h"
+#include "engram/row_format.h"
 #include "support/files.h"
 
 namespace lockstep::testing {
@@ -364,6 +365,23 @@ TEST(EngramRows, RefusesAStepThatItCannotServe) {
   EXPECT_CONTAINS(error_of([&] { store.start(Tables::run(99, 2)); }), "table 1 has no row 100");
   EXPECT_CONTAINS(error_of([&] { store.start(RowIds{{2, 0}}); }), "table 2 has no row 0");
   tables.expect_step(store, Tables::run(98, 2));
+}
+
+TEST(EngramRows, DecodesATableOfGgmlBlocks) {
+  // IQ4_NL with a step of 0.5, whose low nibbles are 0 and whose high ones 15.
+  std::vector<std::byte> row(18, std::byte{0xF0});
+  row[0] = std::byte{0};
+  row[1] = std::byte{0x38};
+  StoredMatrix table = {{"embed.weight", nullptr, 0, 18, 18}, WeightFormat::kIq4Nl, 1, 32};
+  check_row_format(table);
+  std::vector<float> got(32);
+  decode_row(table, row.data(), nullptr, got.data());
+  std::vector<float> expected(16, -63.5F);
+  expected.resize(32, 56.5F);
+  EXPECT_EQ(got, expected);
+
+  table.format = WeightFormat::kQ5K;
+  EXPECT_CONTAINS(error_of([&] { check_row_format(table); }), "not whole blocks of Q5_K");
 }
 
 TEST(EngramRows, RefusesAnotherFormatByName) {

@@ -41,6 +41,11 @@ inline const GgmlCase kGgmlCases[] = {
     {21, {1}, 0x2716268579F669E0},       // IQ3_S
 };
 
+inline const GgmlCase& ggml_case(WeightFormat format) {
+  return *std::ranges::find_if(
+      kGgmlCases, [&](const GgmlCase& tested) { return tested.type().format == format; });
+}
+
 // Any bits, except that the scales are finite and MXFP4's not tiny.
 inline std::vector<std::byte> random_ggml_values(const GgmlCase& tested, int count) {
   const GgmlType& type = tested.type();

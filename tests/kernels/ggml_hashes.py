@@ -1,10 +1,7 @@
 """Prints kGgmlCases of ggml_blocks.h, from the decoders of the Python package `gguf`."""
 
-import importlib
-from typing import Any
-
-gguf: Any = importlib.import_module("gguf")
-np: Any = importlib.import_module("numpy")
+import gguf
+import numpy as np
 
 STEP_TOPS = {
     **{"F32": [3], "F16": [1], "BF16": [1], "MXFP4": [], "Q2_K": [81, 83], "Q3_K": [109]},

@@ -5,8 +5,6 @@
 LOCKSTEP_BEGIN_TARGET("avx2,fma")
 #define LOCKSTEP_ISA avx2
 #include "kernels/avx2/vectors.h"
-// And what else they need.
-#include "kernels/avx2/look_up.h"
 // The kernels, over those vectors.
 #include "kernels/generic/table.h"
 LOCKSTEP_END_TARGET

@@ -148,7 +148,6 @@ LOCKSTEP_INLINE Words add_half_pairs(Words a) {
   }
 LOCKSTEP_ACCUMULATE(accumulate_words, "vpaddd")
 LOCKSTEP_ACCUMULATE(accumulate_halves, "vpaddw")
-LOCKSTEP_ACCUMULATE(accumulate_bits, "vpxor")
 #undef LOCKSTEP_ACCUMULATE
 
 // Unsigned bytes multiply signed ones, so weights keep their bias and sums start at an offset.
@@ -199,6 +198,10 @@ LOCKSTEP_INLINE Words dot_codes(Words sums, const Words (&codes)[2], const int8_
       sums, add_half_pairs(add_halves(multiply_byte_pairs(codes[0], splat_four_bytes(x)),
                                       multiply_byte_pairs(codes[1], splat_four_bytes(x + 4)))));
 }
+template <int kSteps>
+LOCKSTEP_INLINE Words dot_lone_codes(Words sums, const Words (&codes)[kSteps], const int8_t* x) {
+  return dot_codes(sums, codes, x);
+}
 LOCKSTEP_INLINE Words dot_halves(Words sums, Words halves, const int16_t* x) {
   return sums + multiply_half_pairs(halves, splat_four_bytes(x));
 }
@@ -207,6 +210,20 @@ LOCKSTEP_INLINE Words look_up_bytes(const NibbleTable& table, Words indices) {
   const __m256i bytes =
       _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i_u*>(table.bytes)));
   return shuffle_bytes({bytes, bytes}, indices);
+}
+
+LOCKSTEP_INLINE __m128i load_four_indexed(const uint32_t* table, const uint16_t* indices) {
+  const auto* words = reinterpret_cast<const int*>(table);
+  __m128i four = _mm_cvtsi32_si128(words[indices[0]]);
+  four = _mm_insert_epi32(four, words[indices[2]], 1);
+  four = _mm_insert_epi32(four, words[indices[4]], 2);
+  return _mm_insert_epi32(four, words[indices[6]], 3);
+}
+LOCKSTEP_INLINE Words load_indexed(const uint32_t* table, const uint16_t* indices) {
+  return {
+      _mm256_setr_m128i(load_four_indexed(table, indices), load_four_indexed(table, indices + 8)),
+      _mm256_setr_m128i(load_four_indexed(table, indices + 16),
+                        load_four_indexed(table, indices + 24))};
 }
 
 }  // namespace lockstep::avx2

@@ -11,6 +11,8 @@
 LOCKSTEP_BEGIN_TARGET("avx2,fma,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
 #define LOCKSTEP_ISA avx512
 #include "kernels/avx512/vectors.h"
+// Its own way to read code books.
+#include "kernels/avx512/look_up.h"
 // The kernels, over those vectors.
 #include "kernels/generic/table.h"
 LOCKSTEP_END_TARGET

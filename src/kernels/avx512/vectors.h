@@ -142,6 +142,17 @@ LOCKSTEP_INLINE Words join_halves(Words low, Words high) {
 LOCKSTEP_INLINE Words dot_codes(Words sums, const Words (&codes)[1], const int8_t* x) {
   return dot_int8(sums, codes[0], x);
 }
+LOCKSTEP_INLINE Words dot_lone_codes(Words sums, const Words (&codes)[1], const int8_t* x) {
+#if defined(LOCKSTEP_EMULATED_AVX512)
+  return dot_codes(sums, codes, x);
+#else
+  __m512i result = sums.all;
+  asm("vpdpbusd %2%{1to16%}, %1, %0"
+      : "+v"(result)
+      : "v"(codes[0].all), "m"(*reinterpret_cast<const int8_t(*)[4]>(x)));
+  return {result};
+#endif
+}
 LOCKSTEP_INLINE Words dot_halves(Words sums, Words halves, const int16_t* x) {
   return {_mm512_dpwssd_epi32(sums.all, halves.all, splat_word(element_at<uint32_t>(x, 0)).all)};
 }
@@ -149,25 +160,6 @@ LOCKSTEP_INLINE Words dot_halves(Words sums, Words halves, const int16_t* x) {
 LOCKSTEP_INLINE Words look_up_bytes(const NibbleTable& table, Words indices) {
   const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(table.bytes));
   return {_mm512_shuffle_epi8(_mm512_broadcast_i32x4(bytes), indices.all)};
-}
-
-// A permutation picks among 64 entries, and each further bit between two such picks.
-template <int kSize>
-LOCKSTEP_INLINE __m512i pick_halves(const uint16_t* entries, Words indices) {
-  if constexpr (kSize == 64) {
-    return _mm512_permutex2var_epi16(load_words(entries).all, indices.all,
-                                     load_words(entries + 32).all);
-  } else {
-    return _mm512_mask_blend_epi16(
-        _mm512_test_epi16_mask(indices.all, splat_word(kSize / 2 * 0x10001).all),
-        pick_halves<kSize / 2>(entries, indices),
-        pick_halves<kSize / 2>(entries + kSize / 2, indices));
-  }
-}
-template <const auto& kBook>
-LOCKSTEP_INLINE void look_up_halves(Words (&indices)[2]) {
-  indices[0] = {pick_halves<kBook.kSize>(kBook.entries, indices[0])};
-  indices[1] = {pick_halves<kBook.kSize>(kBook.entries, indices[1])};
 }
 
 }  // namespace lockstep::avx512

@@ -13,11 +13,12 @@ constexpr auto tiles_by_rows(std::integer_sequence<int, T...> /*rows*/) {
 template <typename Kernel, int P>
 class BlockSweep {
  public:
-  explicit BlockSweep(int rows)
+  // For each line that a tile reads, the tiles together prefetch `line_bytes`.
+  explicit BlockSweep(int rows, int line_bytes = kLineBytes)
       : tiles_(ceil_div(rows, kRows)),
         fewest_(rows / tiles_),
         longer_(rows % tiles_),
-        ahead_step_(ceil_div(kLineBytes, tiles_)) {}
+        ahead_step_(ceil_div(line_bytes, tiles_)) {}
 
   void run(Tile<typename Kernel::Input> tile) const {
     static constexpr auto kTiles =

@@ -74,7 +74,8 @@ LOCKSTEP_INLINE Floats negated_offset_steps(PackedGroup at) {
 //   codes(step)  a byte for each of four columns: the code + kBias
 //   scale(half)  of 16 columns, in a format with stored blocks of 256
 //   offsets()    of both halves, 16 bits each, in a format that has them
-template <WeightFormat kFormat>
+// A format with a code book needs one of look_up.h's ways to read it.
+template <WeightFormat kFormat, typename Reader = void>
 struct Unpacker;
 
 }  // namespace lockstep::LOCKSTEP_ISA

@@ -193,6 +193,10 @@ LOCKSTEP_INLINE Words join_halves(Words low, Words high) {
 LOCKSTEP_INLINE Words dot_codes(Words sums, const Words (&codes)[1], const int8_t* x) {
   return dot_int8(sums, codes[0], x);
 }
+template <int kSteps>
+LOCKSTEP_INLINE Words dot_lone_codes(Words sums, const Words (&codes)[kSteps], const int8_t* x) {
+  return dot_codes(sums, codes, x);
+}
 LOCKSTEP_INLINE Words dot_halves(Words sums, Words halves, const int16_t* x) {
   return sums + (halves & splat_word(0xFFFF)) * splat_word(x[0]) +
          (halves >> 16) * splat_word(x[1]);
@@ -200,27 +204,16 @@ LOCKSTEP_INLINE Words dot_halves(Words sums, Words halves, const int16_t* x) {
 
 LOCKSTEP_INLINE Words look_up_bytes(const NibbleTable& table, Words indices) {
   const uint8x16_t bytes = vld1q_u8(table.bytes);
-  LOCKSTEP_EACH_PART(
-      Words, vreinterpretq_u32_u8(vqtbl1q_u8(bytes, vreinterpretq_u8_u32(indices.part[i]))));
+  const Words kept = indices & splat_word(0x0F0F0F0F);
+  LOCKSTEP_EACH_PART(Words,
+                     vreinterpretq_u32_u8(vqtbl1q_u8(bytes, vreinterpretq_u8_u32(kept.part[i]))));
 }
 
-// Four halves, by scalar loads.
-template <const auto& kBook>
-LOCKSTEP_INLINE uint32x2_t look_up_four(uint64_t indices) {
-  uint64_t found = 0;
-  LOCKSTEP_UNROLL for (int shift = 0; shift < 64; shift += 16) {
-    found |= uint64_t{kBook.entries[(indices >> shift) % kBook.kSize]} << shift;
-  }
-  return vcreate_u32(found);
+LOCKSTEP_INLINE uint32x4_t load_four_indexed(const uint32_t* table, const uint16_t* indices) {
+  return uint32x4_t{table[indices[0]], table[indices[2]], table[indices[4]], table[indices[6]]};
 }
-template <const auto& kBook>
-LOCKSTEP_INLINE void look_up_halves(Words (&indices)[2]) {
-  LOCKSTEP_UNROLL for (int i = 0; i < 8; ++i) {
-    uint32x4_t& part = indices[i / 4].part[i % 4];
-    const uint64x2_t halves = vreinterpretq_u64_u32(part);
-    part = vcombine_u32(look_up_four<kBook>(vgetq_lane_u64(halves, 0)),
-                        look_up_four<kBook>(vgetq_lane_u64(halves, 1)));
-  }
+LOCKSTEP_INLINE Words load_indexed(const uint32_t* table, const uint16_t* indices) {
+  LOCKSTEP_EACH_PART(Words, load_four_indexed(table, indices + 8 * i));
 }
 
 #undef LOCKSTEP_EACH_PART

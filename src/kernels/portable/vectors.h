@@ -172,6 +172,10 @@ inline constexpr int kCodeSteps = 1;
 inline Words dot_codes(Words sums, const Words (&codes)[1], const int8_t* x) {
   return dot_int8(sums, std::bit_cast<Int8Weights>(codes[0]), x);
 }
+// The same where no other panel shares `x`.
+inline Words dot_lone_codes(Words sums, const Words (&codes)[1], const int8_t* x) {
+  return dot_codes(sums, codes, x);
+}
 // Adds each lane's two halves, which are below 2^15, times x[0] and x[1].
 inline Words dot_halves(Words sums, Words halves, const int16_t* x) {
   return each_lane<Words>([&](int i) {
@@ -179,21 +183,15 @@ inline Words dot_halves(Words sums, Words halves, const int16_t* x) {
   });
 }
 
-// Each byte is below 16.
+// By the low nibble of each byte, which is below 128.
 inline Words look_up_bytes(const NibbleTable& table, Words indices) {
   auto bytes = std::bit_cast<std::array<uint8_t, kLineBytes>>(indices);
-  LOCKSTEP_NO_UNROLL for (uint8_t& byte : bytes) byte = table.bytes[byte];
+  LOCKSTEP_NO_UNROLL for (uint8_t& byte : bytes) byte = table.bytes[byte % 16];
   return std::bit_cast<Words>(bytes);
 }
-// Replaces each half, modulo the book's size, by that entry.
-template <const auto& kBook>
-inline void look_up_halves(Words (&indices)[2]) {
-  for (Words& vector : indices) {
-    LOCKSTEP_NO_UNROLL for (uint32_t& lane : vector.lane) {
-      lane = kBook.entries[lane % kBook.kSize] | uint32_t{kBook.entries[(lane >> 16) % kBook.kSize]}
-                                                     << 16;
-    }
-  }
+// By every second index.
+inline Words load_indexed(const uint32_t* table, const uint16_t* indices) {
+  return each_lane<Words>([&](int i) { return table[indices[2 * i]]; });
 }
 
 }  // namespace lockstep::portable
