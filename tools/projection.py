@@ -142,7 +142,7 @@ def layer_by_heads(shape: Shape, ratio: int, ranks: int, rows: int, depth: int) 
     traffic = gather(shape.q_lora_rank, shape.head_dim, *shape.compressor_rows(ratio))
     if shape.chooses(ratio, depth):
         traffic += gather(shape.index_n_heads, shape.index_n_heads * INDEX_DIMS)
-        traffic += gather(ceil(depth // 4 / PANEL) * PANEL)
+        traffic += Traffic(1, (ranks - 1) * rows * shape.index_topk * 2 * F32)  # keys and scores
     traffic += Traffic(1, (ranks - 1) * rows * partial_sum_bytes(shape, ranks))
     return traffic + expert_traffic(shape, ranks, rows) + gather(shape.hidden_size)
 
