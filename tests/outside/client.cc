@@ -197,7 +197,7 @@ void check_errors(Engine& engine) {
   }
 }
 
-void run(const char* model, Options options) {
+void run(const char* model, const Options& options) {
   bool called = false;
   Engine engine(model, options, [&](Engine& /*unloaded*/) { called = true; });
   check_tokens(engine);
@@ -222,7 +222,11 @@ void run_on_ranks(const char* model, Options options) {
 int main(int argc, char** argv) {
   try {
     expect(argc == 2, "the demo model's folder");
-    (std::getenv("OMPI_COMM_WORLD_SIZE") ? run_on_ranks : run)(argv[1], every_option());
+    if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) {
+      run_on_ranks(argv[1], every_option());
+    } else {
+      run(argv[1], every_option());
+    }
     return 0;
   } catch (const std::exception& error) {
     std::cerr << "error: " << error.what() << '\n';
