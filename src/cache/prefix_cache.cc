@@ -19,6 +19,11 @@ constexpr uint64_t kTurnWorth = 64;
 
 uint64_t spacing_worth(int pages) { return std::min<uint64_t>(pages & -pages, kMostSpacingWorth); }
 
+// The restore points that lie before where a rebuild after so many pages would start.
+int useless_points(const Cone& cone, int pages) {
+  return cone.first_input(0, {pages * kPageTokens - 1, pages * kPageTokens}) / kPageTokens;
+}
+
 }  // namespace
 
 PrefixCache::PrefixCache(PagePools& pools, int max_restore_points, Cone cone, Disk disk)
@@ -41,7 +46,8 @@ bool PrefixCache::needs_disk(const Hold& hold, int limit) {
   const auto cached = [&](const Digest& key) { return in_memory(key, PagePart::kHistory); };
   int pages = static_cast<int>(std::ranges::partition_point(keys, cached) - keys.begin());
   if (pages < std::ssize(keys) && on_disk(hold, pages, PagePart::kHistory)) return true;
-  for (; pages > 0 && !in_memory(keys[pages - 1], PagePart::kRestorePoint); --pages) {
+  const int useless = useless_points(cone_, pages);
+  for (; pages > useless && !in_memory(keys[pages - 1], PagePart::kRestorePoint); --pages) {
     if (on_disk(hold, pages - 1, PagePart::kRestorePoint)) return true;
   }
   return false;
@@ -55,8 +61,7 @@ void PrefixCache::match(Hold& hold, BlockTables& tables, int limit, bool use_dis
   while (pages < limit / kPageTokens && knows(pages, PagePart::kHistory)) ++pages;
   Match& found = hold.match;
   found.seen = pages * kPageTokens;
-  // A restore point from before where a rebuild would start is of no use.
-  const int useless = cone_.first_input(0, {found.seen - 1, found.seen}) / kPageTokens;
+  const int useless = useless_points(cone_, pages);
   while (pages > useless && !knows(pages - 1, PagePart::kRestorePoint)) --pages;
   found.restored = pages > useless ? pages * kPageTokens : 0;
   found.reused = cone_ ? found.seen : found.restored;

@@ -309,6 +309,17 @@ Config read_v41(const Settings& outer) {
   const Settings settings = outer.section("text_config");
   check_quantization(outer, "[32, 32]");
   outer.allow_only("tie_word_embeddings", "false");
+  outer.allow_only_keys({"model_type", "text_config", "quantization_config", "bos_token_id",
+                         "eos_token_id", "tie_word_embeddings", "lockstep_synth",
+                         // These matter only to images or to transformers.
+                         "vision_config", "image_token_id", "pad_token_id", "_name_or_path",
+                         "architectures", "auto_map", "dtype", "torch_dtype",
+                         "transformers_version", "use_cache"});
+  if (outer.has("quantization_config")) {
+    outer.section("quantization_config")
+        .allow_only_keys({"quant_method", "fmt", "activation_scheme", "weight_block_size",
+                          "scale_fmt", "expert_dtype", "modules_to_not_convert"});
+  }
   settings.allow_only("model_type", R"("deepseek_v41_text")");
   settings.allow_only("num_hash_layers", "0");
   refuse_unknown_v41_keys(settings);

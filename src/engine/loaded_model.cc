@@ -22,6 +22,9 @@ LoadedModel::LoadedModel(const std::filesystem::path& folder, Options load_optio
       weights_(checkpoint, options.precision, plan.scheduler_config.max_depth > 0, arena_,
                plan.place),
       layouts_({describe_machine(plan.threads, kernels.isa)}) {
+  // Without a tokenizer the files can still be inspected, and load() names what is missing.
+  if (checkpoint.has_tokenizer()) weights_.derive_engram_hash(checkpoint);
+  if (plan.engram_in_memory()) weights_.model->engram_tables.keep_in_memory(arena_);
   if (!options.trace.empty() && plan.place.leads()) trace.emplace(options.trace);
   if (!leads_others()) return;
   CommandBuffer().put(SharedOptions::of(options)).send(*options.ranks, Command::kPlan);
@@ -32,6 +35,8 @@ LoadedModel::LoadedModel(const std::filesystem::path& folder, Options load_optio
 void LoadedModel::agree_with_ranks() {
   RankGroup& ranks = *options.ranks;
   require_same_model(ranks, checkpoint, options, plan.threads);
+  ranks.require_same("Engram token map", weights_.token_map_identity(),
+                     "Give every rank the same tokenizer.json.");
   plan.scheduler_config = common_config(ranks, plan.scheduler_config);
   layouts_ =
       ranks.all_gather(fmt::format("Rank {} on {}, CPUs {}, node {}, {} of weights: {}",
@@ -43,8 +48,10 @@ void LoadedModel::load() {
   if (std::exchange(loaded_, true)) return;
   const auto read = [this] {
     // First, so that a bad table is found before the long part.
-    weights_.read_tables(checkpoint, plan.engram_in_memory() ? &arena_ : nullptr);
+    weights_.model->read_tables(checkpoint);
+    weights_.derive_engram_hash(checkpoint);
     ThreadPool pool(plan.threads);
+    weights_.model->engram_tables.load(pool, options.progress);
     weights_.cpu.load(plan.expert_slots, {kernels, pool}, options.progress);
   };
   if (options.ranks == nullptr) return read();
@@ -61,8 +68,8 @@ void LoadedModel::announce() const {
 Digest LoadedModel::cache_identity(const std::filesystem::path& cache_dir) const {
   ThreadPool pool(plan.threads);
   const Digest files = weights_identity(checkpoint, cache_dir, pool, options.progress);
-  const std::string arithmetic =
-      fmt::format("{} {}", name_of(options.precision), kArithmeticVersion);
+  const std::string arithmetic = fmt::format("{} {}{}", name_of(options.precision),
+                                             kArithmeticVersion, weights_.token_map_identity());
   return sha256({files, std::as_bytes(std::span(arithmetic))});
 }
 

@@ -27,8 +27,8 @@ class LoadedModel {
   // Reads the weights, unless that has been done.
   void load();
 
-  // Stands for the weights, the precision and the arithmetic. The first call for a `cache_dir`
-  // reads every shard.
+  // Stands for the weights, the Engram token map, the precision and the arithmetic. The first call
+  // for a `cache_dir` reads every shard.
   Digest cache_identity(const std::filesystem::path& cache_dir) const;
   // Large buffers of weights that are in memory, for probing the memory's speed.
   std::vector<std::span<const std::byte>> resident_buffers() const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "engram/multipliers.h"
 #include "engram/token_map.h"
 #include "text/tokenizer/tokenizer.h"
@@ -74,12 +75,13 @@ Weights::Weights(const Checkpoint& checkpoint, Precision precision, bool with_dr
   model->engram_tables = engram_tables_of(checkpoint);
 }
 
-void Weights::read_tables(const Checkpoint& checkpoint, Arena* arena) {
-  model->read_tables(checkpoint);
-  if (cpu.config.engram.layers.empty()) return;
-  model->engram_hash = engram_hash_of(checkpoint);
-  model->engram_tables.check_lengths();
-  if (arena != nullptr) model->engram_tables.load(*arena);
+void Weights::derive_engram_hash(const Checkpoint& checkpoint) const {
+  if (!cpu.config.engram.layers.empty() && !model->engram_hash)
+    model->engram_hash = engram_hash_of(checkpoint);
+}
+
+std::string Weights::token_map_identity() const {
+  return model->engram_hash ? to_hex(sha256({std::as_bytes(model->engram_hash->token_map())})) : "";
 }
 
 uint64_t Weights::bytes_per_token() const {

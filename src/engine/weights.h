@@ -14,8 +14,10 @@ struct Weights {
   Weights(const Checkpoint& checkpoint, Precision precision, bool with_drafter, Arena& arena,
           const Place& own = {});
 
-  // Reads what the model looks up on the host. The Engram tables go into `arena` if it is given.
-  void read_tables(const Checkpoint& checkpoint, Arena* arena);
+  // Derives the Engram hash from the tokenizer, if the model needs it and it has not been done.
+  void derive_engram_hash(const Checkpoint& checkpoint) const;
+  // Stands for the tokenizer's part in the logits of given ids. Empty if it has none.
+  std::string token_map_identity() const;
 
   // What the trunk holds for a token to read, if no expert is shared with another.
   uint64_t bytes_per_token() const;

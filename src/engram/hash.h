@@ -30,6 +30,9 @@ class EngramHash {
   // Allocates nothing.
   void rows(int table, std::span<const int32_t> tokens, std::span<uint32_t> out) const;
 
+  // All else that decides the rows is in the config.
+  std::span<const int32_t> token_map() const { return token_map_; }
+
  private:
   struct Table {
     std::vector<uint64_t> multipliers;  // for the token, the one before it, and so on

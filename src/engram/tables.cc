@@ -3,10 +3,12 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/sizes.h"
+#include "base/thread_pool.h"
 #include "engram/row_format.h"
 
 namespace lockstep {
@@ -22,18 +24,6 @@ void drop_from_page_cache(const FileRange& range) {
   ::posix_fadvise(range.file->descriptor(), first, end - first, POSIX_FADV_DONTNEED);
 }
 
-// Null on a counting arena.
-const std::byte* load_range(const FileRange& range, Arena& arena) {
-  std::byte* const data = arena.take<std::byte>(range.bytes);
-  if (data == nullptr) return nullptr;
-  for (uint64_t done = 0; done < range.bytes; done += kLoadBytes) {
-    const uint64_t bytes = std::min(kLoadBytes, range.bytes - done);
-    range.file->read_unchanged(range.offset + done, {data + done, bytes});
-    drop_from_page_cache({range.file, range.offset + done, bytes});
-  }
-  return data;
-}
-
 }  // namespace
 
 EngramTables::EngramTables(std::span<const StoredMatrix> tables)
@@ -43,7 +33,7 @@ EngramTables::EngramTables(std::span<const StoredMatrix> tables)
 
 uint64_t EngramTables::whole_bytes() const {
   Arena arena(Arena::Mode::kCount);
-  EngramTables(stored_).load(arena);
+  EngramTables(stored_).keep_in_memory(arena);
   return arena.bytes();
 }
 
@@ -58,18 +48,45 @@ void EngramTables::check_lengths() const {
   }
 }
 
-void EngramTables::load(Arena& arena) {
+void EngramTables::keep_in_memory(Arena& arena) {
   for (const StoredMatrix& table : stored_) {
-    Parts& parts = loaded_.emplace_back();
+    auto& parts = loaded_.emplace_back();
     for (int part = 0; part < part_count(table); ++part)
-      parts[part] = load_range(part_of(table, part).range(0, table.rows), arena);
+      parts[part] = arena.take<std::byte>(part_of(table, part).range(0, table.rows).bytes);
   }
 }
 
+void EngramTables::load(ThreadPool& pool,
+                        const std::function<void(uint64_t done, uint64_t total)>& progress) const {
+  check_lengths();
+  std::vector<std::pair<FileRange, std::byte*>> pieces;
+  uint64_t total = 0;
+  for (size_t table = 0; table < loaded_.size(); ++table) {
+    for (int part = 0; part < part_count(stored_[table]); ++part) {
+      const auto [file, offset, bytes] =
+          part_of(stored_[table], part).range(0, stored_[table].rows);
+      for (uint64_t first = 0; first < bytes; first += kLoadBytes) {
+        pieces.emplace_back(FileRange{file, offset + first, std::min(kLoadBytes, bytes - first)},
+                            loaded_[table][part] + first);
+      }
+      total += bytes;
+    }
+  }
+  std::atomic<uint64_t> done = 0;
+  pool.run(static_cast<int>(pieces.size()), [&](int index, int thread) {
+    const auto& [range, target] = pieces[index];
+    range.file->read_unchanged(range.offset, {target, range.bytes});
+    drop_from_page_cache(range);
+    const uint64_t now = done += range.bytes;
+    if (progress && thread == 0 && now < total) progress(now, total);
+  });
+  if (progress && total > 0) progress(total, total);
+}
+
 EngramTables::Parts EngramTables::row(int table, uint32_t row) const {
-  Parts parts = loaded_[table];
+  Parts parts{};
   for (int part = 0; part < part_count(stored_[table]); ++part)
-    parts[part] += row * part_of(stored_[table], part).row_stride;
+    parts[part] = loaded_[table][part] + row * part_of(stored_[table], part).row_stride;
   return parts;
 }
 

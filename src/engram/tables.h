@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -10,6 +11,8 @@
 #include "checkpoint/stored.h"
 
 namespace lockstep {
+
+class ThreadPool;
 
 // A model's Engram tables, in their files or loaded whole. Any number of readers may share them.
 class EngramTables {
@@ -24,17 +27,20 @@ class EngramTables {
   // What they take in memory.
   uint64_t whole_bytes() const;
 
-  // Throws if a file ends before its table does.
-  void check_lengths() const;
-  // The arena must outlive this object.
-  void load(Arena& arena);
+  // Gives them room in `arena`, which must outlive this object. Call it before any reader is made.
+  void keep_in_memory(Arena& arena);
   bool in_memory() const { return !loaded_.empty(); }
+  // Throws if a file ends before its table does, and reads the tables if they have room.
+  void load(ThreadPool& pool,
+            const std::function<void(uint64_t done, uint64_t total)>& progress = {}) const;
   // Once they are in memory.
   Parts row(int table, uint32_t row) const;
 
  private:
+  void check_lengths() const;
+
   std::vector<StoredMatrix> stored_;
-  std::vector<Parts> loaded_;
+  std::vector<std::array<std::byte*, 2>> loaded_;
 };
 
 }  // namespace lockstep

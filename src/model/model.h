@@ -46,6 +46,7 @@ class ModelWeights {
     bool drafting;
     Arena& arena;  // the host's
     uint64_t engram_cache_bytes = 0;
+    bool engram_from_disk = false;  // even if the tables are in memory
   };
 
   virtual ~ModelWeights() = default;

@@ -69,6 +69,14 @@ TEST(ConfigV41, WhatCannotRunIsRefusedByName) {
                   "weight_block_size is [128,128]");
 }
 
+TEST(ConfigV41, ANewKeyIsRefusedOutsideTheTextConfigToo) {
+  for (const char* place : {"/engram_dtype", "/quantization_config/engram_dtype"}) {
+    Json json = tiny_v41_json();
+    json[Json::json_pointer(place)] = "fp4";
+    EXPECT_CONTAINS(error_of([&] { parse_config(json.dump(), "config.json"); }), "engram_dtype");
+  }
+}
+
 TEST(ConfigV41, TheCandidatesMayHoldExactlyTheTopK) {
   EXPECT_EQ(patched_v41(R"({"index_topk": 41})").index_topk, 5 * 8 + 1);
 }

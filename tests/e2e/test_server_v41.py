@@ -97,6 +97,7 @@ def test_an_edit_reuses_the_entries_before_it_and_changes_no_bit(v41, model):
     before = v41.metrics()["layer_rows_total"]
     complete(v41, first)
     assert v41.metrics()["layer_rows_total"] - before < 0.7 * 7 * len(first)
+    assert "the whole tables" in v41.log() and v41.metrics()["engram_reads_from_disk_total"] == 0
     choice, cached = complete(v41, edited)
     with Server("--no-enable-prefix-caching", model=model) as cold:
         assert (choice, cached) == (complete(cold, edited)[0], 1024)

@@ -34,12 +34,39 @@ TEST(EngramPlan, TheTablesComeIntoMemoryOnlyAfterAllTheExperts) {
   EXPECT_EQ(core->statistics().engram_reads_from_disk, reads);
 }
 
+TEST(EngramPlan, ACoreThatIsMadeBeforeLoadingUsesTheTablesInMemory) {
+  const Synthetic files(ragged_v41_config());
+  LoadedModel model(files.folder(), small_options());
+  EngineCore core(model, RunConfig::planned(model));
+  model.load();
+  core.compute_logits(random_tokens(9, 1), [](int /*position*/, std::span<const float> /*row*/) {});
+  EXPECT_GT(core.statistics().layer_rows, 0);
+  EXPECT_EQ(core.statistics().engram_reads_from_disk, 0);
+}
+
+// Swapping two ids keeps the count of folded ones, and changes the logits of the same ids.
+TEST(EngramFiles, AnotherTokenMapIsAnotherModelToTheDiskCache) {
+  const Synthetic files(ragged_v41_config());
+  const TempDir cache;
+  const auto identity = [&] {
+    return LoadedModel(files.folder(), small_options()).cache_identity(cache.path());
+  };
+  const Digest before = identity();
+  Json tokenizer = read_json(files.folder() / "tokenizer.json");
+  write_file(files.folder() / "tokenizer.json", tokenizer.dump(1));
+  EXPECT_EQ(identity(), before);
+  Json& ids = tokenizer["model"]["vocab"];
+  std::swap(ids["a"], ids["b"]);
+  write_file(files.folder() / "tokenizer.json", tokenizer.dump());
+  EXPECT_NE(identity(), before);
+}
+
 std::string error_with_edited(const char* file, const std::function<void(Json&)>& edit) {
   const Synthetic files(ragged_v41_config());
   Json json = read_json(files.folder() / file);
   edit(json);
   write_file(files.folder() / file, json.dump());
-  return error_of([&] { const TestModel model(files.folder()); });
+  return error_of([&] { const LoadedModel model(files.folder(), small_options()); });
 }
 
 TEST(EngramFiles, ATokenizerThatFoldsToAnotherCountIsRefusedAtTheStart) {

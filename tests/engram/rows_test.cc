@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "base/sizes.h"
+#include "base/thread_pool.h"
 #include "cache/counted_new.h"
 #include "engram/row_format.h"
 #include "support/files.h"
@@ -154,7 +155,9 @@ int cached_pages(const File& file) {
 
 EngramTables loaded_within(std::span<const StoredMatrix> stored, uint64_t budget, Arena& arena) {
   EngramTables tables(stored);
-  if (budget >= tables.whole_bytes()) tables.load(arena);
+  if (budget >= tables.whole_bytes()) tables.keep_in_memory(arena);
+  ThreadPool pool(2);
+  if (stored[0].values.file != nullptr) tables.load(pool);
   return tables;
 }
 
@@ -315,7 +318,8 @@ TEST(EngramRows, LeavesNothingInThePageCache) {
 TEST(EngramRows, RefusesATruncatedFileAtTheStart) {
   const Tables tables(100, 64);
   tables.writer(1).resize(668 + 100 * 66 - 1);
-  const std::string error = error_of([&] { EngramTables(tables.stored()).check_lengths(); });
+  ThreadPool pool(1);
+  const std::string error = error_of([&] { EngramTables(tables.stored()).load(pool); });
   EXPECT_CONTAINS(error, tables.path(1).string() + " is truncated");
   EXPECT_CONTAINS(error, "embed.scale ends at byte 7268. Download the file again.");
 }

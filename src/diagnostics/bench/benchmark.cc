@@ -103,11 +103,13 @@ Measurement Benchmark::measure(const std::function<bool()>& going_on) {
 }
 
 void Benchmark::reach(int depth) {
-  if (depth <= reached_ || !model_.plan.scheduler_config.prefix_caching) return;
-  const int from = std::exchange(reached_, depth);
+  const SchedulerConfig& limits = model_.plan.scheduler_config;
+  // A cone leaves no restore point on its way, so an earlier depth needs a request of its own.
+  if (depth == 0 || (depth <= reached_ && !limits.cone) || !limits.prefix_caching) return;
+  const int from = std::exchange(reached_, std::max(reached_, depth));
   const auto sequence = submit(prompt_of(depth, 1), 1);
   // The last page is computed, so that the window and the compressors' states are real.
-  const int synthetic_end = depth - kPageTokens - model_.plan.scheduler_config.max_rows;
+  const int synthetic_end = depth - kPageTokens - limits.max_rows;
   while (settings_.synthetic_cache && std::max(from, sequence->computed) <= synthetic_end) {
     core_.pretend_step([&](const Step& step) {
       fill_synthetic_cache(step, model_.cache_spec(), core_.runner().backend(), model_.kernels);

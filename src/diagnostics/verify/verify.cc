@@ -16,7 +16,8 @@ constexpr int kTailTokens = 5;
 
 // Enough for the indexer to have to choose.
 int long_prompt_length(const Config& config) {
-  return kShortRatio * config.index_topk + kPageTokens + 3;
+  constexpr int kMostTokensPerKey = 4;
+  return kMostTokensPerKey * config.index_topk + kPageTokens + 3;
 }
 
 struct Probe {
@@ -204,6 +205,12 @@ class Verifier {
     expect(verify_case.cache != Cache::kOff && !verify_case.preempts, statistics_.cached_tokens,
            "tokens cached");
     expect(verify_case.cache == Cache::kDisk, statistics_.cached_tokens_from_disk, "from disk");
+    // A reply's last token goes through no layer.
+    const uint64_t rows =
+        statistics_.prompt_tokens + statistics_.completion_tokens - statistics_.finished_choices;
+    expect(verify_case.name.ends_with("cone"),
+           rows * model_.config().layers - statistics_.layer_rows, "layer-rows skipped");
+    expect(verify_case.engram_from_disk, statistics_.engram_reads_from_disk, "reads");
     expect(verify_case.preempts, statistics_.preemptions, "preempted");
     expect(verify_case.batched, statistics_.batched_steps, "steps batched");
     return report;

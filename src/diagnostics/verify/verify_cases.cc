@@ -11,7 +11,12 @@ std::vector<VerifyCase> cases_for_any_ranks(const LoadedModel& model, bool full)
   using Cache = VerifyCase::Cache;
   const int threads = model.plan.threads;
   std::vector<VerifyCase> cases = {{.name = "plain", .full_pass = true}};
-  if (model.cache_spec().cone) cases.push_back({.name = "cone"});
+  if (model.cache_spec().cone) {
+    cases.push_back({.name = "cone"});
+    cases.push_back({.name = "rebuilt-windows", .cache = Cache::kWarm, .rebuilds = true});
+  }
+  if (!model.config().engram.layers.empty())
+    cases.push_back({.name = "engram-from-disk", .engram_from_disk = true});
   cases.push_back({.name = "batch", .batched = true});
   for (const int chunk : full ? std::vector{1, 3, 37, 127} : std::vector{37}) {
     cases.push_back({.name = fmt::format("chunk-{}", chunk), .chunk = chunk});
@@ -87,6 +92,11 @@ RunConfig run_config_of(const VerifyCase& verify_case, const LoadedModel& model)
       verify_case.depth > 0 ? drafter_lookahead(model.config(), verify_case.depth) : 0;
   scheduler_config.prefix_caching = verify_case.cache != VerifyCase::Cache::kOff;
   if (verify_case.full_pass) scheduler_config.cone = {};
+  if (verify_case.rebuilds) scheduler_config.restore_points = 0;
+  if (verify_case.engram_from_disk) {
+    scheduler_config.engram_from_disk = true;
+    scheduler_config.engram_cache_bytes = 0;
+  }
   if (verify_case.by_rows) scheduler_config.least_owned_rows = 0;
   if (verify_case.preempts) {
     scheduler_config.history_pages = 2;

@@ -20,7 +20,9 @@ struct VerifyCase {
   bool brief = false;      // one prompt only, because the configuration is slow
   bool by_rows = false;    // ranks split even the smallest steps by rows
   bool full_pass = false;  // the prefill has no cone
-  int chunk = 0;           // these three: 0 or kAuto for the model's own
+  bool rebuilds = false;   // no restore point is kept, so a hit must rebuild its windows
+  bool engram_from_disk = false;
+  int chunk = 0;  // these three: 0 or kAuto for the model's own
   int threads = 0;
   Isa isa = Isa::kAuto;
 };

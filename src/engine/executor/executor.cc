@@ -33,7 +33,8 @@ Executor::Executor(const ModelWeights& weights, Backend& backend, const Capacity
       place_(host.ranks != nullptr ? host.ranks->place() : Place{}),
       plan_(plan_shape(config_, scheduler_config, capacity), weights.hash_routes, arena),
       model_(weights.make_model({backend, capacity, plan_.shape, scheduler_config.max_depth > 0,
-                                 arena, scheduler_config.engram_cache_bytes})),
+                                 arena, scheduler_config.engram_cache_bytes,
+                                 scheduler_config.engram_from_disk})),
       sampler_(config_.vocab_size, host.kernels, capacity.threads, arena),
       picked_(capacity.logit_rows) {
   chunks_.reserve(scheduler_config.max_sequences);

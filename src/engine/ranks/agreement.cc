@@ -59,7 +59,6 @@ SchedulerConfig common_config(RankGroup& ranks, SchedulerConfig own) {
           &SchedulerConfig::expert_slots}) {
       own.*limit = std::min(own.*limit, other.*limit);
     }
-    own.engram_cache_bytes = std::min(own.engram_cache_bytes, other.engram_cache_bytes);
   }
   return own;
 }

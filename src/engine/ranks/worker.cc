@@ -56,8 +56,9 @@ void run_worker(RankGroup& ranks, std::string_view model_name, Options options) 
         worker->receive_page(ranks, buffer.take<PageCommand>());
       } else if (command == Command::kOpen) {
         worker.reset();
-        ranks.together(
-            [&] { worker = std::make_unique<Worker>(*model, buffer.take<SchedulerConfig>()); });
+        auto limits = buffer.take<SchedulerConfig>();
+        limits.engram_cache_bytes = model->plan.scheduler_config.engram_cache_bytes;
+        ranks.together([&] { worker = std::make_unique<Worker>(*model, limits); });
       } else if (command == Command::kLoad) {
         model->load();
       } else if (command == Command::kChangePrecision) {

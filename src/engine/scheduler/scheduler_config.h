@@ -20,8 +20,9 @@ struct SchedulerConfig {
   int history_pages = 1;  // enough for one sequence of max_model_len, at least
   bool prefix_caching = true;
   int restore_points = 0;
-  int expert_slots = INT_MAX;  // the fewest that any rank has, unless all hold every expert
-  uint64_t engram_cache_bytes = 0;
+  int expert_slots = INT_MAX;       // the fewest that any rank has, unless all hold every expert
+  uint64_t engram_cache_bytes = 0;  // each rank has its own
+  bool engram_from_disk = false;    // even if the tables are in memory
   // A step is split between ranks by rows once each gets this many. An owner reads the whole of the
   // attention's input matrices, which fewer rows do not repay.
   int least_owned_rows = 16;

@@ -33,6 +33,7 @@ class EngramStage final : private RowSource {
   const EngramConfig& config_;
   const std::optional<EngramHash>& hash_;
   Layers& layers_;
+  const EngramTables on_disk_;
   EngramRows rows_;
   Activations joined_;  // a token's rows, side by side
   Buffer keys_and_value_;
