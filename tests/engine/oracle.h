@@ -14,12 +14,23 @@ namespace lockstep::testing {
 inline constexpr std::array kOracleLengths = {5, 131, 750};
 inline constexpr double kExactTolerance = 1e-3;
 
+// A folder of ../shared/oracle with expected outputs, and the model that should give them.
+struct OracleFiles {
+  OracleFiles(const char* folder) : OracleFiles(folder, folder) {}
+  OracleFiles(std::string expected_folder, std::string model_path)
+      : expected(std::move(expected_folder)), model(std::move(model_path)) {}
+
+  std::string expected;
+  std::string model;
+};
+
 class Oracle {
  public:
-  Oracle(const std::string& name, Precision precision)
-      : model(shared_path("oracle/" + name), small_options(precision)),
+  Oracle(const OracleFiles& files, Precision precision)
+      : model(shared_path("oracle/" + files.model), small_options(precision)),
         variant_(precision == Precision::kF32Plain ? "plain" : "qat"),
-        tensors_(read_safetensors(shared_path("oracle/" + name) / "expected.safetensors")) {}
+        tensors_(
+            read_safetensors(shared_path("oracle/" + files.expected) / "expected.safetensors")) {}
 
   Tokens prompt(int length) const { return integers_named(fmt::format("s{}.tokens", length)); }
   Tokens integers(int length, const std::string& name) const {
@@ -94,8 +105,8 @@ class Figures {
   int rows_ = 0;
 };
 
-inline Figures trunk_figures(const std::string& name, Precision precision) {
-  Oracle oracle(name, precision);
+inline Figures trunk_figures(const OracleFiles& files, Precision precision) {
+  Oracle oracle(files, precision);
   const auto core = oracle.model.core({.caching = true});
   Figures figures;
   for (const int length : kOracleLengths) {
@@ -106,12 +117,12 @@ inline Figures trunk_figures(const std::string& name, Precision precision) {
     EXPECT_EQ(ids_of(oracle.model.run(*core, prompt, greedy_sampling(32))->reply),
               oracle.integers(length, "greedy_tokens"));
   }
-  figures.print(fmt::format("{} in {}", name, name_of(precision)));
+  figures.print(fmt::format("{} in {}", files.model, name_of(precision)));
   return figures;
 }
 
 // Returns how many tensors it has compared.
-inline int check_layers(const std::string& name) {
+inline int check_layers(const char* name) {
   constexpr int kLength = 131;
   Oracle oracle(name, Precision::kF32Plain);
   const std::map<std::string_view, const char*> values = {{"attention output", "attn_out"},
@@ -156,8 +167,8 @@ inline void gather_draft_logits(EngineCore& core, std::vector<float>& all) {
   });
 }
 
-inline void check_dspark_drafts(const std::string& name) {
-  Oracle oracle(name, Precision::kF32Plain);
+inline void check_dspark_drafts(const OracleFiles& files) {
+  Oracle oracle(files, Precision::kF32Plain);
   const int block = oracle.model.config().dspark.block_size;
   Figures logit_figures;
   Figures confidence_figures;

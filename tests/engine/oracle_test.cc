@@ -65,8 +65,8 @@ class Dictation final : public TokenFilter {
   size_t next_ = 0;
 };
 
-Figures mtp_figures(Precision precision) {
-  Oracle oracle("tiny-flash", precision);
+Figures mtp_figures(Precision precision, const char* model = "tiny-flash") {
+  Oracle oracle({"tiny-flash", model}, precision);
   const int vocab_size = oracle.model.config().vocab_size;
   Figures figures;
   for (const int length : kOracleLengths) {
@@ -96,6 +96,41 @@ TEST(Oracle, SlowMtpLogitsMatch) {
 TEST(Oracle, DsparkDraftsMatch) {
   SKIP_WITHOUT_SHARED();
   check_dspark_drafts("tiny-dspark");
+}
+
+// In these, each model finds its own among the three drafters in the folder.
+TEST(Oracle, SlowV4GgufAndItsDrafterMatch) {
+  SKIP_WITHOUT_SHARED();
+  const char* const file = "gguf/tiny-flash-lossless.gguf";
+  EXPECT_LE(trunk_figures({"tiny-flash", file}, Precision::kF32Plain).max(), kExactTolerance);
+  EXPECT_LE(mtp_figures(Precision::kF32Plain, file).max(), kExactTolerance);
+}
+
+TEST(Oracle, SlowV41GgufAndItsDrafterMatch) {
+  SKIP_WITHOUT_SHARED();
+  const OracleFiles files = {"tiny-v41", "gguf/tiny-v41-lossless.gguf"};
+  EXPECT_LE(trunk_figures(files, Precision::kF32Plain).max(), kExactTolerance);
+  check_dspark_drafts(files);
+}
+
+TEST(Oracle, SlowSplitGgufOfEveryTypeMatches) {
+  SKIP_WITHOUT_SHARED();
+  Oracle oracle({"gguf", "gguf/tiny-flash-mixed-00002-of-00003.gguf"}, Precision::kF32Plain);
+  const auto core = oracle.model.core();
+  Figures figures;
+  for (const int length : kOracleLengths) {
+    figures.add(oracle.floats(length, "logits"), oracle.model.logits(*core, oracle.prompt(length)),
+                oracle.model.config().vocab_size);
+  }
+  figures.print("the mixed set in f32-plain");
+  EXPECT_LE(figures.max(), kExactTolerance);
+}
+
+// Q8_0 rounds this one's weights, so it has no expected logits.
+TEST(Oracle, GgufOf0731HasTheOfficialConfig) {
+  SKIP_WITHOUT_SHARED();
+  EXPECT_EQ(open_checkpoint(shared_path("oracle/gguf/tiny-0731.gguf"))->config(),
+            open_checkpoint(shared_path("oracle/tiny-dspark"))->config());
 }
 
 }  // namespace

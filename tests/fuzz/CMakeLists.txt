@@ -7,7 +7,7 @@ if(LOCKSTEP_SANITIZE)
 endif()
 
 add_executable(fuzz
-  cache_entry.cc config.cc driver.cc dsml.cc json_mutator.cc plain_validator.cc prompt_texts.cc
+  cache_entry.cc config.cc driver.cc dsml.cc gguf.cc json_mutator.cc plain_validator.cc prompt_texts.cc
   request.cc safetensors.cc schema.cc tokenizer.cc)
 lockstep_configure(fuzz)
 lockstep_compile_quickly(fuzz)
@@ -24,6 +24,7 @@ endfunction()
 short_fuzz_run(cache_entry 2000)
 short_fuzz_run(config 1000)
 short_fuzz_run(dsml 1000)
+short_fuzz_run(gguf 1000)
 short_fuzz_run(prompt_texts 1000)
 short_fuzz_run(request 500)
 short_fuzz_run(safetensors 2000)

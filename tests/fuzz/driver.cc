@@ -31,6 +31,7 @@ Target find_target(std::string_view option) {
   const std::map<std::string_view, Target (*)()> targets = {{"--cache_entry", cache_entry_target},
                                                             {"--config", config_target},
                                                             {"--dsml", dsml_target},
+                                                            {"--gguf", gguf_target},
                                                             {"--prompt_texts", prompt_texts_target},
                                                             {"--request", request_target},
                                                             {"--safetensors", safetensors_target},

@@ -14,6 +14,8 @@ namespace {
 void check_constants(std::string_view source) {
   const PythonConstants constants = read_python_constants(source);
   for (const auto& [name, value] : constants) REQUIRE(is_utf8(name) && is_utf8(value));
+  for (const auto& [name, value] : read_jinja_constants(source))
+    REQUIRE(is_utf8(name) && is_utf8(value));
 
   std::string with_crlf;
   std::string literal;
@@ -85,7 +87,8 @@ def f():
 
 Target prompt_texts_target() {
   return {run_prompt_texts,
-          {kEncoderSeed, "REASONING_EFFORT_MAX = \\\n 'Hard'\n",
+          {kEncoderSeed, "x{%- set a = 'A\\n' -%}{# b #}{% set b = (a ~ \"B\") + a %}",
+           "REASONING_EFFORT_MAX = \\\n 'Hard'\n",
            R"({"effort_a":"A","effort_b":"B<think>","tools_head_v4":"｜DSML｜ é",)"
            R"("effort_v41":"At {N}.","tools_tail":"\n","response_format_head":"Fit:"})"},
           {"'''", R"(""")", "\\N{", "\\ud800", "\\0", "\\\n", "\r\n", "{{", "}}", "{schema}",

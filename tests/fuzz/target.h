@@ -27,6 +27,7 @@ struct Target {
 Target cache_entry_target();
 Target config_target();
 Target dsml_target();
+Target gguf_target();
 Target prompt_texts_target();
 Target request_target();
 Target safetensors_target();

@@ -109,6 +109,27 @@ TOOLS_TEMPLATE = """<{dsml_token}{tc_block_name}>{tool_call_tag_name}{tool_param
   EXPECT_CONTAINS(error_of(read), "prompt_strings.json: `effort_v41` must hold {N}");
 }
 
+TEST(JinjaConstants, ReadsOnlyLiteralsAndEarlierNames) {
+  EXPECT_EQ(read_jinja_constants(R"(
+{%- set a = 'it\'s %}' -%}{% set b = "<" + a ~ '\n' %}
+{# {% set comment = 'x' %} #} {% set a = 'again' %}
+{% set unknown = a + messages %}{% set filtered = a | upper %}{% set ns.field = 'x' %}
+{% set open = 'never closed)"),
+            (PythonConstants{{"a", "it's %}"}, {"b", "<it's %}\n"}}));
+}
+
+TEST(JinjaConstants, DoublingANameIsBounded) {
+  std::string source = "{% set a0 = 'xx' %}";
+  for (int i = 0; i < 60; ++i) {
+    const std::string last = "a" + std::to_string(i);
+    source.append("{% set a").append(std::to_string(i + 1)).append(" = ");
+    source.append(last).append(" + ").append(last).append(" %}");
+  }
+  const PythonConstants constants = read_jinja_constants(source);
+  EXPECT_EQ(constants.at("a3"), std::string(16, 'x'));
+  EXPECT_FALSE(constants.contains("a20"));
+}
+
 TEST(PromptTexts, OurOwnWordingHasTheFormatsTagsAndEffort) {
   const TempDir folder;
   const auto render = [&](ChatFormat format) {
