@@ -73,7 +73,7 @@ bool holds_extension(const fs::path& folder, std::string_view extension) {
 
 // The folder itself, unless its weights are GGUF.
 fs::path model_in(const fs::path& folder) {
-  if (holds_extension(folder, ".safetensors")) return folder;
+  if (is_listed(folder / "config.json") && holds_extension(folder, ".safetensors")) return folder;
   const fs::path gguf = find_gguf_model(folder);
   return gguf.empty() ? folder : gguf;
 }

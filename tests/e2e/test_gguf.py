@@ -128,6 +128,7 @@ def test_any_part_or_the_folder_opens_a_set(demo, mtp, clean, tmp_path):
     parts = demo.write_parts(folder / "demo")
     mtp.write(folder / "small.gguf")
     Gguf({"general.architecture": "clip"}).write(folder / "mmproj.gguf")
+    (folder / "expected.safetensors").touch()
     (folder / "._demo.gguf").write_bytes(b"\0\5\26\7")  # from a Mac
     for model in (*parts, folder, tmp_path):
         assert np.array_equal(logits(model, tmp_path), clean)
@@ -193,6 +194,16 @@ def test_a_wrong_drafter_is_refused_if_named_and_passed_over_if_found(demo, mtp,
     assert "is not a drafter" in refusal(file, "--draft-model", file)
     assert "give this one as --draft-model" in refusal(wrong)
     assert "is not used" in run("generate", demo.write(tmp_path / "a.gguf"), *COUNT).stderr
+
+
+@needs_shared
+def test_the_drafts_of_a_rounded_dspark_file_are_accepted():
+    def reply(depth):
+        words = ("--max-tokens", 200, "--ignore-eos", "--num-speculative-tokens", depth)
+        return reply_and_drafts(SHARED / "oracle/gguf/tiny-0731.gguf", *words)
+
+    text, drafts = reply(5)
+    assert drafts > 0 and reply(0) == (text, 0)
 
 
 def test_verify_passes(demo, mtp, tmp_path):
@@ -413,3 +424,4 @@ def test_a_set_that_is_not_whole(demo, tmp_path):
     renamed = parts[0].rename(tmp_path / "renamed.gguf")
     assert "does not end in -00001-of-00003.gguf" in refusal(renamed)
     assert f"{parts[0]} is missing" in refusal(parts[2])
+    assert "every part" in run("tokenize", parts[2], status=1).stderr

@@ -103,7 +103,9 @@ std::unique_ptr<const Checkpoint> open_gguf_checkpoint(const fs::path& path,
 }
 
 ModelTexts read_gguf_texts(const fs::path& path) {
-  return read_gguf_texts(read_gguf(first_gguf_part(path)));
+  const fs::path first = first_gguf_part(path);
+  if (!is_listed(first)) open_gguf_set(path);  // for its message
+  return read_gguf_texts(read_gguf(first));
 }
 
 }  // namespace lockstep

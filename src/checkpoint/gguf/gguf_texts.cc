@@ -68,6 +68,13 @@ TextFile tokenizer_of(const GgufFile& gguf) {
   return {beside, read_download(beside)};
 }
 
+TextFile chat_template_of(const GgufFile& gguf) {
+  const Settings settings = gguf.settings();
+  const bool found = settings.has(kChatTemplateText);
+  return {"the chat template of " + gguf.file->path().string(),
+          found ? settings.text(kChatTemplateText) : "", found};
+}
+
 TextFile sampling_defaults_of(const GgufFile& gguf) {
   Json defaults = Json::object();
   for (const auto& [official, own] : {std::pair{"temperature", "temp"},
@@ -118,15 +125,10 @@ bool has_gguf_tokenizer(const GgufFile& gguf) {
 ModelTexts read_gguf_texts(const GgufFile& gguf) {
   const ChatGuess guess = guess_chat_format(gguf);
   const fs::path& path = gguf.file->path();
-  const Settings settings = gguf.settings();
-  const bool has_template = settings.has(kChatTemplateText);
-  const TextFile chat_template = {"the chat template of " + path.string(),
-                                  has_template ? settings.text(kChatTemplateText) : "",
-                                  has_template};
-  const auto find = [path, chat_template,
+  const auto find = [path, own_template = chat_template_of(gguf),
                      sampling = sampling_defaults_of(gguf)](std::string_view name) {
-    if (name == kChatTemplateText) return chat_template;
-    if (name == "generation_config.json" && sampling.found) return sampling;
+    if (name == kChatTemplateText) return TextFile(own_template);
+    if (name == "generation_config.json" && sampling.found) return TextFile(sampling);
     return text_beside(path, name);
   };
   return {tokenizer_of(gguf), find, guess};

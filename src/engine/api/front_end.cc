@@ -48,7 +48,7 @@ ModelInfo describe(const LoadedModel& model, const ModelTexts& texts, const Toke
         texts.tokenizer.source, tokenizer.size(), config.vocab_size);
   }
   const std::filesystem::path& path = model.checkpoint.path();
-  return {is_folder(path) ? path : path.parent_path(),
+  return {is_folder(path) ? path : std::filesystem::absolute(path).parent_path(),
           config.vocab_size,
           model.plan.scheduler_config.max_model_len,
           config.bos_token,

@@ -45,7 +45,9 @@ void require_same_model(RankGroup& ranks, const Checkpoint& checkpoint, const Op
     ThreadPool pool(threads);
     identity = to_hex(weights_identity(checkpoint, memo_folder(options), pool, options.progress));
   });
-  ranks.require_same("weights", identity, "Give every rank a copy of the same checkpoint.");
+  ranks.require_same(
+      "weights", identity,
+      "Give every rank a copy of the same checkpoint, and of any drafter beside it.");
 }
 
 SchedulerConfig common_config(RankGroup& ranks, SchedulerConfig own) {
