@@ -1,11 +1,14 @@
 #include "base/thread_pool.h"
 
+#include <algorithm>
 #include <chrono>
+#include <climits>
 #include <system_error>
 #include <utility>
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "base/system_limits.h"
 #include "base/topology.h"
 
 namespace lockstep {
@@ -17,6 +20,21 @@ constexpr int kSpinsPerYield = 64;
 // Neighbouring cores share a cache. One counter for all would take longer to pass around than a
 // large machine takes over the tasks.
 constexpr int kThreadsPerQueue = 8;
+// A loop with fewer tasks for each thread tells little about their speeds.
+constexpr int kTellingTasksPerThread = 8;
+constexpr float kPaceSmoothing = 1.0F / 8;
+// Chance alone moves a share this far.
+constexpr float kSlowShare = 0.85F;
+// A slower worker is taken for this, so that it still gets enough tasks to prove a recovery.
+constexpr float kLeastShare = 0.25F;
+
+// Threads on slow cores and on a core's second hardware thread may spin too.
+int threads_with_a_cpu() {
+  size_t cpus = 0;
+  for (const std::vector<int>& core : topology().cores) cpus += core.size();
+  const int quota = cpu_quota().value_or(INT_MAX) / topology().sharers;
+  return std::clamp(quota, 1, static_cast<int>(cpus));
+}
 
 void relax() {
 #if defined(__x86_64__)
@@ -28,9 +46,19 @@ void relax() {
 
 }  // namespace
 
+void ThreadPool::Pace::record(int done, int tasks, int threads) {
+  if (tasks < kTellingTasksPerThread * threads) return;
+  const float share = static_cast<float>(done) * threads / tasks;
+  share_ = std::max(kLeastShare, share_ + kPaceSmoothing * (share - share_));
+}
+
+int ThreadPool::Pace::tasks_to_leave(int threads) const {
+  return share_ < kSlowShare ? static_cast<int>((1 / share_ - 1) * threads) : 0;
+}
+
 ThreadPool::ThreadPool(int threads, Mode mode)
     : threads_(threads),
-      oversubscribed_(threads > default_threads()),
+      oversubscribed_(threads > threads_with_a_cpu()),
       queues_(ceil_div(threads, kThreadsPerQueue)) {
   try {
     for (int thread = 1; thread < threads && mode == Mode::kWork; ++thread) {
@@ -69,7 +97,7 @@ void ThreadPool::run_loop(const Loop& loop) {
     queues_[queue].unclaimed.store(tasks_in(queue), std::memory_order_release);
   ++generation_;
   generation_.notify_all();
-  take_tasks(0);
+  take_tasks(0, nullptr);
   while (const int left = unfinished_) await_change(unfinished_, left);
   if (loop_.record != nullptr) loop_.record->end = timeline_->now();
   if (!failed_) return;
@@ -88,26 +116,33 @@ void ThreadPool::run_task(int task, int thread) {
 }
 
 // A thread empties its own queue, then helps with the others.
-void ThreadPool::take_tasks(int thread) {
+void ThreadPool::take_tasks(int thread, Pace* pace) {
   const int queues = static_cast<int>(queues_.size());
+  const int to_leave = pace != nullptr ? pace->tasks_to_leave(threads_) / queues : 0;
+  int done_in_all = 0;
+  int tasks = 0;
   for (int turn = 0; turn < queues && unfinished_ > 0; ++turn) {
     const int queue = (thread / kThreadsPerQueue + turn) % queues;
     std::atomic<int>& unclaimed = queues_[queue].unclaimed;
     // loop_ is read only while holding a task, when it cannot be replaced.
     int done = 0;
-    for (; unclaimed > 0; ++done) {
+    for (; unclaimed > to_leave; ++done) {
       const int ticket = unclaimed--;
       if (ticket <= 0) break;
+      tasks = loop_.tasks;
       run_task(queue + (tasks_in(queue) - ticket) * queues, thread);
     }
     if (done > 0 && (unfinished_ -= done) == 0) unfinished_.notify_all();
+    done_in_all += done;
   }
+  if (pace != nullptr) pace->record(done_in_all, tasks, threads_);
 }
 
 void ThreadPool::work(int thread) {
   pin_this_thread(cpus_of_thread(topology(), thread, threads_));
+  Pace pace;
   for (int seen = generation_; !stopping_; seen = generation_) {
-    take_tasks(thread);
+    take_tasks(thread, &pace);
     await_change(generation_, seen);
   }
 }

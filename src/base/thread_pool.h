@@ -11,7 +11,7 @@ namespace lockstep {
 
 // Runs the tasks of one loop at a time on pinned threads, of which the caller is number 0.
 // A loop ends when its tasks are done, not when every thread has shown up, so a thread without a
-// core delays nobody.
+// core delays nobody. A worker that has proved slow leaves a loop's last tasks to the others.
 class ThreadPool {
  public:
   // In a rehearsal work is cut for all the threads, but the caller does it alone. Its timeline
@@ -63,10 +63,22 @@ class ThreadPool {
     std::atomic<int> unclaimed{0};
   };
 
+  // How fast a worker is, from its share of the recent long loops.
+  class Pace {
+   public:
+    void record(int done, int tasks, int threads);
+    // The others finish so many tasks before this worker would finish one.
+    int tasks_to_leave(int threads) const;
+
+   private:
+    float share_ = 1;  // 1 is the mean of the threads
+  };
+
   int tasks_in(int queue) const;
   void run_loop(const Loop& loop);
   void run_task(int task, int thread);
-  void take_tasks(int thread);
+  // The caller has no pace: it takes whatever is left.
+  void take_tasks(int thread, Pace* pace);
   void work(int thread);
   void stop();
   // Spins briefly, then sleeps, until `value` is no longer `seen`.

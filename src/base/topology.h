@@ -13,23 +13,25 @@ struct Topology {
   std::vector<std::vector<int>> cores;  // each physical core's logical CPUs, neighbours adjacent
   std::string cpus{};                   // as in "0-15,64-79"
   std::string nodes{};
-  int sharers = 1;  // the ranks that divide this process's cgroup
+  int sharers = 1;            // the ranks that divide this process's cgroup
+  std::vector<int> speeds{};  // of each core, in percent of the fastest; empty if unknown
 };
 
-// Discovered on the first call, before any thread is pinned. HWLOC_SYNTHETIC can stand in for a
-// machine.
+// Discovered on the first call, before any thread is pinned. HWLOC_SYNTHETIC or HWLOC_XMLFILE can
+// stand in for a machine.
 const Topology& topology();
 
 // Keeps this process, and where possible its memory, to share `index` of `count` equal runs of its
 // cores. With as many shares as NUMA nodes, each is a node. Call it before starting any thread.
 void confine_to_share(int index, int count);
 
-// One for each physical core, within the cgroups' CPU quota.
+// One for each physical core that is not far slower than the fastest, within the cgroups' CPU
+// quota.
 int default_threads();
 
 // The CPUs for thread `index` of `threads`: one physical core, or an equal share of them when there
-// are fewer threads than cores, so that two such processes do not pile onto the same cores. With
-// more threads than cores, every CPU.
+// are fewer threads than cores, so that two such processes do not pile onto the same cores. Fast
+// cores come first. A lone thread gets every CPU, as do more threads than cores.
 std::vector<int> cpus_of_thread(const Topology& machine, int index, int threads);
 
 // Does nothing where the system forbids it.

@@ -88,6 +88,38 @@ TEST(ThreadPool, RethrowsAndGoesOnWorking) {
   }
 }
 
+TEST(ThreadPool, ASlowedThreadGetsLittleWorkAndNoneAtALoopsEnd) {
+  constexpr int kTasks = 64;
+  ThreadPool pool(2);
+  // The worker's one task lasts as long as all the others.
+  for (int loop = 0; loop < 20; ++loop) {
+    std::atomic<int> by_caller = 0;
+    std::atomic<int> by_worker = 0;
+    pool.run(kTasks, [&](int /*task*/, int thread) {
+      if (thread == 1) ++by_worker;
+      while (thread == 0 ? by_worker == 0 : by_caller < kTasks - 1) std::this_thread::yield();
+      if (thread == 0) ++by_caller;
+    });
+    ASSERT_EQ(by_worker, 1);
+  }
+  for (int loop = 0; loop < 5; ++loop) {
+    pool.run(4, [](int /*task*/, int thread) {
+      EXPECT_EQ(thread, 0);
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    });
+  }
+  // Once it has done most of some long loops, it shares short ones again.
+  for (int loop = 0; loop < 20; ++loop) {
+    std::atomic<int> by_worker = 0;
+    pool.run(kTasks, [&](int /*task*/, int thread) {
+      by_worker += thread;
+      while (thread == 0 && by_worker < 3 * kTasks / 4) std::this_thread::yield();
+    });
+  }
+  std::latch together(2);
+  pool.run(2, [&](int /*task*/, int /*thread*/) { together.arrive_and_wait(); });
+}
+
 TEST(ThreadPool, StopsWhileItsThreadsAreStillStarting) {
   for (int round = 0; round < 30; ++round) EXPECT_EQ(ThreadPool(4).threads(), 4);
 }
