@@ -27,7 +27,7 @@ struct Options {
 
   std::optional<int> max_model_len{};  // the longest sequence, prompt and reply together
   int max_num_seqs = 16;               // the most that run at once
-  int max_num_batched_tokens = 512;    // the most rows in a step
+  int max_num_batched_tokens = 512;    // the most rows in a step; 0 chooses
   int max_queued = 4096;               // the most choices that may be running or waiting
 
   // The depth of drafts; 0 is off. Empty follows the measured gain.

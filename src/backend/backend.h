@@ -73,6 +73,10 @@ class Backend {
   // wo_a for each group of heads, then wo_b. Returns the sublayer's output.
   virtual Buffer project_output(const Batch& batch, Activations heads, Weight wo_a, Weight wo_b,
                                 const StreamWrite& write) = 0;
+  // A hint, which changes no result: these streams will reach `gate` through `reader`, once a
+  // sublayer or two have added to them. `carried` stands for the `in` of that read's Carry.
+  virtual void expect_experts(const Batch& batch, Buffer streams, const HcWeights& reader,
+                              Buffer carried, const Gate& gate) = 0;
   virtual Routes route(const Batch& batch, Activations x, const Gate& gate) = 0;
   // Follows route(). Returns the sublayer's output.
   virtual Buffer experts(const Batch& batch, Activations x, const ExpertLayer& layer,

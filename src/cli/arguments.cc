@@ -61,8 +61,13 @@ void add_model_flags(Flags& flags, ModelArguments& model) {
                "Longest sequence (the model's, as far as memory allows)");
   flags.number("--max-num-seqs", options.max_num_seqs, 1, 1024,
                "Most requests running at once (16)");
-  flags.number("--max-num-batched-tokens", options.max_num_batched_tokens, 1, INT_MAX,
-               "Most rows in a step (512)");
+  options.max_num_batched_tokens = 0;
+  flags.custom("--max-num-batched-tokens", "auto|N",
+               "Most rows in a step; auto is 512, or more if experts are read from disk",
+               [&options](const std::string& typed) {
+                 options.max_num_batched_tokens =
+                     typed == "auto" ? 0 : Flags::read_number(typed, 1, INT_MAX);
+               });
   flags.custom("--num-speculative-tokens", "auto|N",
                "Draft depth; 0 is off, and auto follows the measured gain",
                [&options](const std::string& typed) {
@@ -75,7 +80,7 @@ void add_model_flags(Flags& flags, ModelArguments& model) {
                [&options](const std::string& typed) { options.draft_model = typed; });
   flags.toggle("--enable-prefix-caching,!--no-enable-prefix-caching", options.enable_prefix_caching,
                "Reuse prefixes (on)");
-  flags.custom("--cache-dir", "DIR", "Keep prefixes in this folder across restarts",
+  flags.custom("--cache-dir", "DIR", "Keep prefixes, and which experts are hot, across restarts",
                [&options](const std::string& typed) { options.cache_dir = typed; });
   flags.size("--cache-dir-size", options.cache_dir_size, "Most that the folder holds (32GiB)");
   flags.size("--memory", options.memory,
@@ -315,7 +320,7 @@ int run_command_line(int argc, const char* const* argv) {
       serve);
   InspectArguments inspect;
   Flags inspect_flags =
-      command("inspect", "Check the files, and print shapes, memory plan and expected speed",
+      command("inspect", "Check the files, or config.json alone; print shapes, memory and speeds",
               run_inspect, inspect);
   inspect_flags.toggle("--json", inspect.json, "Print JSON");
   add_model_flags(inspect_flags, inspect);

@@ -43,10 +43,12 @@ Report summarize(const Config& config, const char* test, int depth, int concurre
     if (!config.engram.layers.empty())
       figures["engram_wait_share"].push_back(run.engram_wait_seconds / run.seconds);
     if (run.disk_bandwidth > 0) {
-      figures["disk_bytes_per_token"].push_back(run.disk_bytes / run.tokens);
-      figures["disk_bytes_per_second"].push_back(run.disk_bytes / run.seconds);
+      figures["disk_bytes_per_token"].push_back(run.used_disk_bytes / run.tokens);
+      figures["disk_bytes_per_second"].push_back(run.used_disk_bytes / run.seconds);
+      figures["unused_disk_bytes_per_token"].push_back(
+          std::max(0.0, run.disk_bytes - run.used_disk_bytes) / run.tokens);
       figures["disk_bandwidth"].push_back(run.disk_bandwidth);
-      figures["disk_share"].push_back(run.disk_bytes / run.seconds / run.disk_bandwidth);
+      figures["disk_share"].push_back(run.used_disk_bytes / run.seconds / run.disk_bandwidth);
     }
   }
   Report row = {{"test", test}, {"depth", depth}, {"concurrency", concurrency}};
@@ -85,10 +87,12 @@ std::string format_row(const Report& row) {
                         100 * number("engram_wait_share"));
   }
   if (row.contains("disk_bandwidth")) {
-    text += fmt::format("  experts from disk: {} a token, {:.2f} GB/s ({:.0f}% of {:.2f})\n",
-                        format_size(static_cast<uint64_t>(number("disk_bytes_per_token"))),
-                        number("disk_bytes_per_second") / 1e9, 100 * number("disk_share"),
-                        number("disk_bandwidth") / 1e9);
+    text += fmt::format(
+        "  experts from disk: {} a token, {:.2f} GB/s ({:.0f}% of {:.2f}); {} more read in vain\n",
+        format_size(static_cast<uint64_t>(number("disk_bytes_per_token"))),
+        number("disk_bytes_per_second") / 1e9, 100 * number("disk_share"),
+        number("disk_bandwidth") / 1e9,
+        format_size(static_cast<uint64_t>(number("unused_disk_bytes_per_token"))));
   }
   return text;
 }
@@ -113,6 +117,7 @@ int run_bench(const BenchArguments& arguments) {
   LoadedModel model(folder,
                     options_for(arguments, open_checkpoint(folder)->config().max_positions));
   model.announce();
+  start_with_full_slots(model);
   const Stopwatch loading;
   model.load();
   Report report = {{"machine", describe_machine(model.plan.threads, model.kernels.isa)},

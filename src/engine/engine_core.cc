@@ -5,6 +5,7 @@
 
 #include "base/topology.h"
 #include "cache/disk/disk_cache.h"
+#include "engine/hot_experts.h"
 
 namespace lockstep {
 namespace {
@@ -12,6 +13,8 @@ namespace {
 // How long an arrival or a cancellation may go unseen while the engine has only the disk to wait
 // for.
 constexpr std::chrono::milliseconds kDiskNap{5};
+// The hot experts are saved when the engine falls idle, or else after this many steps.
+constexpr int kMostUnsavedSteps = 256;
 
 // A shard that could not be read may be readable again, and nothing of the step has been kept. But
 // one that has changed may no longer belong with the weights in memory.
@@ -29,6 +32,7 @@ RunConfig RunConfig::planned(const LoadedModel& model) {
 
 EngineCore::EngineCore(LoadedModel& model, const RunConfig& run_config)
     : scheduler_config_(run_config.scheduler_config),
+      cache_dir_(run_config.cache_dir),
       model_(model),
       ranks_(model.options.ranks),
       pool_(run_config.threads, run_config.pool_mode),
@@ -99,7 +103,9 @@ void EngineCore::step() {
       if (!may_pass(error)) throw;
       scheduler_.end_running(Finish::kError, error.what());
     }
+    ++unsaved_steps_;
   }
+  if (unsaved_steps_ >= (idle() ? 1 : kMostUnsavedSteps)) remember_hot_experts();
   publish();
   if (step.items.empty() && !idle()) await_disk();
 }
@@ -152,6 +158,12 @@ void EngineCore::account_time(const Step& step, double seconds) {
   }
   decode_seconds_ += seconds * decode_rows / rows;
   prefill_seconds_ += seconds * (rows - decode_rows) / rows;
+}
+
+void EngineCore::remember_hot_experts() {
+  unsaved_steps_ = 0;
+  if (cache_dir_.empty() || model_.experts().all_in_memory()) return;
+  write_expert_uses(cache_dir_, model_.checkpoint.config(), model_.experts().uses());
 }
 
 // The statistics first, so that whoever has read an output finds it counted.

@@ -66,9 +66,11 @@ class EngineCore {
   void await_disk();
   void execute(const Step& step);
   void account_time(const Step& step, double seconds);
+  void remember_hot_experts();
   void publish();
 
   const SchedulerConfig scheduler_config_;
+  const std::filesystem::path cache_dir_;
   LoadedModel& model_;
   RankGroup* const ranks_;
   CommandBuffer commands_;
@@ -81,6 +83,7 @@ class EngineCore {
   DraftPolicy policy_;
   Timeline timeline_;
   Profile* profile_ = nullptr;
+  int unsaved_steps_ = 0;  // since the hot experts were saved
   double prefill_seconds_ = 0;
   double decode_seconds_ = 0;
   mutable std::mutex statistics_mutex_;

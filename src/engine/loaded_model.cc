@@ -7,6 +7,7 @@
 #include "base/system_limits.h"
 #include "base/topology.h"
 #include "checkpoint/identity.h"
+#include "engine/hot_experts.h"
 #include "engine/ranks/agreement.h"
 #include "engine/ranks/commands.h"
 
@@ -50,6 +51,8 @@ void LoadedModel::load() {
     // First, so that a bad table is found before the long part.
     weights_.model->read_tables(checkpoint);
     weights_.derive_engram_hash(checkpoint);
+    if (!options.cache_dir.empty() && plan.expert_slots < plan.experts)
+      weights_.cpu.experts.assume_uses(read_expert_uses(options.cache_dir, checkpoint.config()));
     ThreadPool pool(plan.threads);
     weights_.model->engram_tables.load(pool, options.progress);
     weights_.cpu.load(plan.expert_slots, {kernels, pool}, options.progress);
@@ -75,7 +78,7 @@ Digest LoadedModel::cache_identity(const std::filesystem::path& cache_dir) const
 
 std::vector<std::span<const std::byte>> LoadedModel::resident_buffers() const {
   std::vector<std::span<const std::byte>> buffers = arena_.large_buffers();
-  // The experts' slots are laid out last, and are empty at first unless all fit.
+  // The experts' slots are laid out last, and may be empty unless all fit.
   if (!experts().all_in_memory() && !buffers.empty()) buffers.pop_back();
   return buffers;
 }

@@ -16,6 +16,11 @@ namespace {
 constexpr int kMostThreads = 1024;
 constexpr int kMostSequences = 1024;
 constexpr int kMostRows = 1 << 16;
+constexpr int kUsualRows = 512;
+// By then a step's arithmetic takes longer than reading every expert from an NVMe disk.
+constexpr int kMostChosenRows = 8192;
+// Longer steps may add this share to the experts that are on disk.
+constexpr uint64_t kLongStepDivisor = 8;
 constexpr int kAdaptiveMtpDepth = 4;
 // With memory to spare, the prefix cache has room for this many tokens, or for the context.
 constexpr int kWantedCachedTokens = 256 << 10;
@@ -52,11 +57,11 @@ SchedulerConfig wanted_config(const Config& config, const Options& options) {
   limits.max_model_len = options.max_model_len.value_or(config.max_positions);
   check_range("--max-model-len", limits.max_model_len, 1, config.max_positions);
   check_range("--max-num-seqs", options.max_num_seqs, 1, kMostSequences);
-  if (options.max_num_batched_tokens < 1)
-    check_range("--max-num-batched-tokens", options.max_num_batched_tokens, 1, kMostRows);
-  limits.max_rows =
-      static_cast<int>(std::min<int64_t>({options.max_num_batched_tokens, kMostRows,
-                                          int64_t{limits.max_model_len} * options.max_num_seqs}));
+  const int rows =
+      options.max_num_batched_tokens == 0 ? kUsualRows : options.max_num_batched_tokens;
+  if (rows < 1) check_range("--max-num-batched-tokens", rows, 1, kMostRows);
+  limits.max_rows = static_cast<int>(
+      std::min<int64_t>({rows, kMostRows, int64_t{limits.max_model_len} * options.max_num_seqs}));
   limits.max_sequences = std::min(options.max_num_seqs, limits.max_rows);
   limits.max_depth = std::min(choose_depth(config, options), limits.max_rows - 1);
   limits.adaptive_depth = !options.num_speculative_tokens;
@@ -119,6 +124,26 @@ SchedulerConfig fit_caches(const CacheSpec& layout, const SchedulerConfig& least
   return limits;
 }
 
+// A prefill reads nearly every absent expert in each step, so longer steps save reads. Their memory
+// comes from the experts', which costs each decoded token some.
+void lengthen_steps(Weights& weights, const Options& options, MemoryPlan& plan) {
+  const uint64_t for_experts = plan.budget - plan.total();
+  if (for_experts >= plan.all_expert_bytes) return;
+  const uint64_t allowed = plan.cache_bytes + plan.scratch_bytes +
+                           std::min((plan.all_expert_bytes - for_experts) / kLongStepDivisor,
+                                    (for_experts - weights.cpu.experts.room_within(0).bytes) / 2);
+  SchedulerConfig longer = plan.scheduler_config;
+  while (longer.max_rows < std::min(kMostChosenRows, longer.max_model_len)) {
+    longer.max_rows += kUsualRows;
+    const uint64_t cache = cache_bytes(weights.model->cache_spec, longer);
+    const uint64_t scratch = scratch_bytes(weights, longer, plan.threads);
+    if (cache + scratch > allowed || cache > options.kv_cache_memory.value_or(cache)) return;
+    plan.scheduler_config = longer;
+    plan.cache_bytes = cache;
+    plan.scratch_bytes = scratch;
+  }
+}
+
 uint64_t program_bytes(const Checkpoint& checkpoint, const Options& options, int threads) {
   return 24 * kMiB + checkpoint.tensor_count() * 2 * kKiB + checkpoint.config().vocab_size * kKiB +
          threads * Packer::kBytesPerThread +
@@ -153,6 +178,7 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
   const SchedulerConfig least = least_config(wanted, options);
   const uint64_t least_experts = weights.cpu.experts.room_within(0).bytes;
   plan.experts = weights.cpu.experts.count();
+  plan.all_expert_bytes = weights.cpu.experts.room_within(UINT64_MAX).bytes;
   plan.bytes_per_token = weights.bytes_per_token();
   plan.budget = (options.memory ? *options.memory : available_memory()) / place.ranks_on_host;
   plan.dense_bytes = dense.bytes();
@@ -183,7 +209,7 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
   plan.engram_bytes = std::min(plan.engram_table_bytes / kEngramTableDivisor,
                                (plan.budget - needed) / kEngramMemoryDivisor);
   const uint64_t spare = plan.budget - fixed - least_experts - plan.engram_bytes;
-  const uint64_t other_experts = weights.cpu.experts.room_within(UINT64_MAX).bytes - least_experts;
+  const uint64_t other_experts = plan.all_expert_bytes - least_experts;
   uint64_t for_caches = std::max(least_cache, spare / kCacheShareDivisor);
   if (spare >= other_experts + least_cache) {
     const uint64_t beyond_experts = spare - other_experts;
@@ -194,6 +220,7 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
       fit_caches(layout, least, wanted, options.kv_cache_memory.value_or(for_caches));
   plan.cache_bytes = cache_bytes(layout, plan.scheduler_config);
   plan.scratch_bytes = scratch_bytes(weights, plan.scheduler_config, plan.threads);
+  if (options.max_num_batched_tokens == 0) lengthen_steps(weights, options, plan);
   const ExpertStore::Room room = weights.cpu.experts.room_within(plan.budget - plan.total());
   plan.expert_slots = room.slots;
   plan.expert_bytes = room.bytes;

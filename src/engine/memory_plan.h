@@ -20,6 +20,7 @@ struct MemoryPlan {
   uint64_t budget = 0;
   uint64_t dense_bytes = 0;
   uint64_t expert_bytes = 0;
+  uint64_t all_expert_bytes = 0;    // with those that stay on disk
   uint64_t engram_bytes = 0;        // the whole tables, or a cache of their rows
   uint64_t engram_table_bytes = 0;  // 0 if there are none
   uint64_t cache_bytes = 0;

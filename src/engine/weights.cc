@@ -85,8 +85,8 @@ std::string Weights::token_map_identity() const {
 }
 
 uint64_t Weights::bytes_per_token() const {
-  return model->trunk_matrix_bytes +
-         cpu.experts.slot_bytes() * cpu.config.layers * cpu.config.experts_per_token;
+  const uint64_t mean_expert = cpu.experts.room_within(UINT64_MAX).bytes / cpu.experts.count();
+  return model->trunk_matrix_bytes + mean_expert * cpu.config.layers * cpu.config.experts_per_token;
 }
 
 }  // namespace lockstep

@@ -53,9 +53,14 @@ RowOp Layers::window_store(const LayerWeights& layer) const {
   return {.in = kv_, .norm = layer.kv_norm, .rope = layer.rope, .store = layer.window};
 }
 
+void Layers::expect_experts(const Batch& batch, const LayerWeights& layer) {
+  backend.expect_experts(batch, streams, layer.ffn_hc, carried_within_, layer.ffn.gate);
+}
+
 void Layers::project_and_store(const Batch& batch, const LayerWeights& layer, List<Matmul> more,
                                List<RowOp> more_stores) {
   backend.enter("attention inputs", layer.number);
+  expect_experts(batch, layer);
   backend.matmul(batch, join(matmuls_, more, {{layer.wq_a, x, q_latent}, {layer.wkv, x, kv_}}));
   const RowOp normalize_latent = {.in = q_latent, .norm = layer.q_norm, .out = q_latent};
   backend.map_rows(batch, join(row_ops_, {normalize_latent, window_store(layer)}, more_stores));
@@ -82,7 +87,8 @@ void Layers::attend(const Batch& batch, const LayerWeights& layer, const Field& 
   observe(batch, "attention output", layer.number, output);
 }
 
-void Layers::run_experts(const Batch& batch, const LayerWeights& layer, const HcWeights* next) {
+void Layers::run_experts(const Batch& batch, const LayerWeights& layer, const HcWeights* next,
+                         const LayerWeights* following) {
   backend.enter("hyper-connections", layer.number);
   backend.read_streams(batch, streams, layer.ffn_hc, {carried_within_, carried}, x);
   observe(batch, "expert input", layer.number, x);
@@ -90,6 +96,7 @@ void Layers::run_experts(const Batch& batch, const LayerWeights& layer, const Hc
   const Routes routes = backend.route(batch, x, layer.ffn.gate);
   observe(batch, "expert choice", layer.number, routes.experts);
   observe(batch, "expert weights", layer.number, routes.weights);
+  if (following != nullptr) expect_experts(batch, *following);
   backend.enter("experts", layer.number);
   const Buffer output = backend.experts(batch, x, layer.ffn, {streams, next});
   observe(batch, "experts", layer.number, output);

@@ -26,8 +26,10 @@ class Layers {
   void make_queries(const Batch& batch, const LayerWeights& layer, List<Matmul> more = {});
   void attend(const Batch& batch, const LayerWeights& layer, const Field& entries = {},
               Buffer chosen = {});
-  // Naming the hyper-connection that will read next saves a barrier.
-  void run_experts(const Batch& batch, const LayerWeights& layer, const HcWeights* next);
+  // Naming the hyper-connection that will read next saves a barrier, and naming the layer that
+  // follows lets its experts be read ahead.
+  void run_experts(const Batch& batch, const LayerWeights& layer, const HcWeights* next,
+                   const LayerWeights* following = nullptr);
 
   // A whole layer that sees only its window.
   void run_window_layer(const Batch& batch, const LayerWeights& layer);
@@ -51,6 +53,7 @@ class Layers {
 
  private:
   RowOp window_store(const LayerWeights& layer) const;
+  void expect_experts(const Batch& batch, const LayerWeights& layer);
 
   const Buffer carried_within_;  // from a layer's attention to its experts
   const Buffer kv_;

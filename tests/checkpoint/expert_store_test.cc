@@ -193,6 +193,33 @@ TEST(ExpertStore, ReadsAheadEachAbsentExpertOnceAndSparesThoseExpected) {
   for (const int32_t id : {1, 5, 6}) EXPECT_TRUE(experts.packed(id) == resident.packed(id)) << id;
 }
 
+TEST(ExpertStore, CountsAsUsedOnlyWhatIsFetched) {
+  const TinyFolder folder;
+  LoadedExperts experts(folder.path(), 3);
+  experts.store.expect(std::array{5, 6}, kernels_for(Isa::kAuto));
+  while (!experts.store.has_arrived(5) || !experts.store.has_arrived(6)) std::this_thread::yield();
+  EXPECT_EQ(experts.store.used_disk_bytes(), 0);
+  for (int i = 0; i < 2; ++i) experts.fetch({5});
+  // FP4 is as large on disk as in memory.
+  EXPECT_EQ(experts.store.used_disk_bytes(), kFp4ExpertBytes);
+  EXPECT_EQ(experts.store.disk_bytes(), 2 * kFp4ExpertBytes);
+}
+
+// Each slot goes to another expert while its read is queued, running, being packed or done.
+TEST(ExpertStore, AWrongGuessLeavesNothingInItsSlot) {
+  const TinyFolder folder;
+  const LoadedExperts resident(folder.path(), kAllExperts);
+  LoadedExperts experts(folder.path(), 2);
+  for (int step = 0; step < 200; ++step) {
+    const std::vector<int32_t> right = {step % 16, (step + 5) % 16};
+    experts.store.expect(std::array{16 + right[0], 16 + right[1]}, kernels_for(Isa::kAuto));
+    std::this_thread::sleep_for(std::chrono::microseconds(step % 20 * step % 150));
+    experts.store.expect(right, kernels_for(Isa::kAuto));
+    experts.fetch(right);
+    for (const int32_t id : right) ASSERT_TRUE(experts.packed(id) == resident.packed(id)) << id;
+  }
+}
+
 TEST(ExpertStore, AShardThatShrinksGivesAnErrorAndNoHalfReadExpert) {
   const TinyFolder folder;
   const LoadedExperts resident(folder.path(), kAllExperts);

@@ -79,6 +79,11 @@ def test_experts_from_disk_are_held_against_the_disk():
     (row,) = results(DEMO, *DECODE[:6], *small, "--memory", least[1])
     assert row["disk_bytes_per_token"] > 0
     assert row["disk_share"] == pytest.approx(row["disk_bytes_per_second"] / row["disk_bandwidth"])
+    # Wrong guesses do not count, so a token uses no more than its own experts, of 4.25 bits.
+    config = json.loads((DEMO / "config.json").read_text())
+    chosen = config["num_hidden_layers"] * config["num_experts_per_tok"]
+    weights = 3 * config["hidden_size"] * config["moe_intermediate_size"]
+    assert row["disk_bytes_per_token"] <= chosen * weights * 17 / 32
 
 
 def test_a_trace_nests_as_perfetto_needs_and_changes_no_token(tmp_path):

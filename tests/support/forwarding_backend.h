@@ -50,6 +50,10 @@ class ForwardingBackend : public Backend {
                         const StreamWrite& write) override {
     return inner_.project_output(batch, heads, wo_a, wo_b, write);
   }
+  void expect_experts(const Batch& batch, Buffer streams, const HcWeights& reader, Buffer carried,
+                      const Gate& gate) override {
+    inner_.expect_experts(batch, streams, reader, carried, gate);
+  }
   Routes route(const Batch& batch, Activations x, const Gate& gate) override {
     return inner_.route(batch, x, gate);
   }

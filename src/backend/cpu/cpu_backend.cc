@@ -160,8 +160,13 @@ Buffer CpuBackend::project_output(const Batch& batch, Activations heads, Weight 
   return output_.run(cpu, buffers_.activations(heads), wo_a, wo_b, residual_.writer(cpu, write));
 }
 
+void CpuBackend::expect_experts(const Batch& batch, Buffer streams, const HcWeights& reader,
+                                Buffer carried, const Gate& gate) {
+  moe_.expect_routed(on(batch), streams, reader, carried, gate);
+}
+
 Routes CpuBackend::route(const Batch& batch, Activations x, const Gate& gate) {
-  return moe_.router().route(on(batch), buffers_.activations(x), gate);
+  return moe_.route(on(batch), buffers_.activations(x), gate);
 }
 
 Buffer CpuBackend::experts(const Batch& batch, Activations x, const ExpertLayer& layer,

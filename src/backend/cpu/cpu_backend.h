@@ -38,6 +38,8 @@ class CpuBackend final : public Backend {
   void attend(const Batch& batch, const Attention& attention) override;
   Buffer project_output(const Batch& batch, Activations heads, Weight wo_a, Weight wo_b,
                         const StreamWrite& write) override;
+  void expect_experts(const Batch& batch, Buffer streams, const HcWeights& reader, Buffer carried,
+                      const Gate& gate) override;
   Routes route(const Batch& batch, Activations x, const Gate& gate) override;
   Buffer experts(const Batch& batch, Activations x, const ExpertLayer& layer,
                  const StreamWrite& write) override;

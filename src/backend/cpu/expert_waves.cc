@@ -33,6 +33,7 @@ void ExpertWaves::expect_later_layers(const CpuBatch& batch, int first_layer) {
   const Config& config = batch.config;
   const int pairs = batch.rows * config.experts_per_token;
   later_.clear();
+  later_is_guessed_ = false;
   for (int layer = first_layer; layer < config.hash_layers; ++layer) {
     const int32_t* experts = batch.plan.hash_experts_of(layer, 0);
     for (int i = 0; i < pairs && std::ssize(later_) < config.experts; ++i) {
@@ -63,15 +64,21 @@ void ExpertWaves::begin_step(const CpuBatch& batch) {
   announce(batch);
 }
 
-void ExpertWaves::begin_layer(const CpuBatch& batch, const ExpertLayer& layer) {
-  const int experts = layer.gate.experts;
-  const CpuWeights& weights = batch.weights;
-  shared_ = {weights[layer.w1], weights[layer.w3], weights[layer.w2]};
+void ExpertWaves::expect_guessed(const CpuBatch& batch, const Gate& gate,
+                                 std::span<const int32_t> experts) {
+  later_.clear();
+  later_is_guessed_ = true;
+  for (const int32_t expert : experts) later_.push_back(store_.first_id(gate.layer) + expert);
+  announce(batch);
+}
+
+void ExpertWaves::begin_layer(const CpuBatch& batch, const Gate& gate) {
+  const int experts = gate.experts;
   waiting_.clear();
   for (int expert = 0; expert <= experts; ++expert) {
     const int first = router_.first_pair(expert);
     const int pairs = router_.first_pair(expert + 1) - first;
-    const int32_t id = expert < experts ? store_.first_id(layer.gate.layer) + expert : kSharedId;
+    const int32_t id = expert < experts ? store_.first_id(gate.layer) + expert : kSharedId;
     if (pairs > 0) waiting_.push_back({id, first, pairs});
   }
   if (batch.sharding.place.ranks > 1 && fewest_slots_ != INT_MAX) {
@@ -84,7 +91,9 @@ void ExpertWaves::begin_layer(const CpuBatch& batch, const ExpertLayer& layer) {
       return waiting.id != kSharedId && !store_.is_resident(waiting.id);
     });
   }
-  if (!store_.all_in_memory()) expect_later_layers(batch, layer.gate.layer + 1);
+  if (store_.all_in_memory()) return;
+  expect_later_layers(batch, gate.layer + 1);
+  announce(batch);
 }
 
 void ExpertWaves::fill(size_t most_experts, bool only_arrived) {

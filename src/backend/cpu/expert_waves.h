@@ -29,8 +29,17 @@ class ExpertWaves {
 
   // Starts reading the experts that the plan's first hash layers will need.
   void begin_step(const CpuBatch& batch);
-  // Call it once the router has routed the layer.
-  void begin_layer(const CpuBatch& batch, const ExpertLayer& layer);
+  // Whether nothing better than a guess is known of a layer that has not been routed yet.
+  bool wants_guess(const Gate& gate) const {
+    return !store_.all_in_memory() && gate.bias && (later_.empty() || later_is_guessed_);
+  }
+  // Starts reading these of the gate's experts, after those that are certain. They take the place
+  // of an earlier guess, and those that the router passes over are given up.
+  void expect_guessed(const CpuBatch& batch, const Gate& gate, std::span<const int32_t> experts);
+  // Call it once the router has routed the layer. It starts the reads.
+  void begin_layer(const CpuBatch& batch, const Gate& gate);
+  // Call it before the layer's first wave.
+  void set_shared(const Expert& shared) { shared_ = shared; }
   // The next wave, whose weights stay in memory until the next call. Call it until it is empty.
   std::span<const Share> next(const CpuBatch& batch);
   // Whether the wave that next() has just given is the layer's last.
@@ -58,6 +67,7 @@ class ExpertWaves {
   std::vector<Share> wave_;
   std::vector<int32_t> fetched_;
   std::vector<int32_t> later_;  // experts of the layers to come
+  bool later_is_guessed_ = false;
   std::vector<int32_t> announced_;
 };
 

@@ -5,6 +5,7 @@ namespace lockstep {
 Moe::Moe(const Config& config, ExpertStore& store, Scratch& scratch, Buffers& buffers,
          Rows<float> idle)
     : router_(config, scratch, buffers),
+      guesser_(config, scratch),
       waves_(config, store, router_, scratch.capacity()),
       hidden_(scratch.activations(config.expert_width, 1, config.experts_per_token + 1,
                                   waves_.most_pairs())),
@@ -13,6 +14,18 @@ Moe::Moe(const Config& config, ExpertStore& store, Scratch& scratch, Buffers& bu
       pair_outputs_(scratch.rows_within(idle, config.hidden_size, config.experts_per_token + 1)),
       output_(scratch.rows<float>(config.hidden_size)),
       output_handle_(buffers.add(output_, config.hidden_size)) {}
+
+void Moe::expect_routed(const CpuBatch& batch, Buffer streams, const HcWeights& reader,
+                        Buffer carried, const Gate& gate) {
+  if (!waves_.wants_guess(gate)) return;
+  waves_.expect_guessed(batch, gate, guesser_.guess(batch, streams, reader, carried, gate));
+}
+
+Routes Moe::route(const CpuBatch& batch, const CpuActivations& x, const Gate& gate) {
+  const Routes routes = router_.route(batch, x, gate);
+  waves_.begin_layer(batch, gate);
+  return routes;
+}
 
 void Moe::compute_hidden(const CpuBatch& batch, std::span<const Share> wave,
                          const CpuActivations& x) const {
@@ -65,7 +78,7 @@ void Moe::sum_and_write(const CpuBatch& batch, const HyperConnections::Writer& w
 Buffer Moe::run(const CpuBatch& batch, const CpuActivations& x, const ExpertLayer& layer,
                 const HyperConnections::Writer& writer) {
   choices_ = layer.gate.experts_per_token + 1;
-  waves_.begin_layer(batch, layer);
+  waves_.set_shared({batch.weights[layer.w1], batch.weights[layer.w3], batch.weights[layer.w2]});
   for (auto wave = waves_.next(batch); !wave.empty(); wave = waves_.next(batch)) {
     compute_hidden(batch, wave, x);
     for (const Share& share : wave) {

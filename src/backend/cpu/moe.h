@@ -4,6 +4,7 @@
 
 #include "backend/cpu/expert_waves.h"
 #include "backend/cpu/hyper_connection.h"
+#include "backend/cpu/route_guesser.h"
 
 namespace lockstep {
 
@@ -17,8 +18,11 @@ class Moe {
 
   // Starts reading the experts that the plan's first hash layers will need.
   void expect_hashed(const CpuBatch& batch) { waves_.begin_step(batch); }
-  const Router& router() const { return router_; }
-  // For the rows that the router has just routed. The output has been given to `writer`.
+  // Starts reading those that a layer is likely to choose. See Backend::expect_experts().
+  void expect_routed(const CpuBatch& batch, Buffer streams, const HcWeights& reader, Buffer carried,
+                     const Gate& gate);
+  Routes route(const CpuBatch& batch, const CpuActivations& x, const Gate& gate);
+  // For the rows that have just been routed. The output has been given to `writer`.
   Buffer run(const CpuBatch& batch, const CpuActivations& x, const ExpertLayer& layer,
              const HyperConnections::Writer& writer);
 
@@ -32,6 +36,7 @@ class Moe {
   void sum_and_write(const CpuBatch& batch, const HyperConnections::Writer& writer) const;
 
   Router router_;
+  RouteGuesser guesser_;
   ExpertWaves waves_;
   CpuActivations hidden_;  // the gate branch, then the matmul of both
   Rows<float> up_;

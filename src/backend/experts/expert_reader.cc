@@ -51,18 +51,21 @@ void ExpertReader::stop() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-void ExpertReader::start(int slot, const StoredMatrix& stored, const Matrix& target,
-                         const Kernels& kernels) {
+uint64_t ExpertReader::start(int slot, const StoredMatrix& stored, const Matrix& target,
+                             const Kernels& kernels) {
   const int step = rows_in(kReadBytes, stored);
+  uint64_t bytes = 0;
   for (int row = 0; row < target.rows; row += step) {
     const RowRun rows = {stored, target, target.first_row + row, std::min(step, target.rows - row)};
     {
       const std::lock_guard lock(mutex_);
-      queue_.push_back({slot, rows, &kernels});
+      queue_.push_back({slot, slots_[slot].round, rows, &kernels});
       ++slots_[slot].jobs;
     }
     queued_.notify_one();
+    bytes += rows.values().bytes + rows.scales().bytes;
   }
+  return bytes;
 }
 
 bool ExpertReader::busy(int slot) const {
@@ -76,7 +79,17 @@ std::exception_ptr ExpertReader::finish(int slot) {
   return std::exchange(slots_[slot].failure, nullptr);
 }
 
-void ExpertReader::read_and_pack(const Job& job, std::byte* buffer) {
+void ExpertReader::cancel(int slot) {
+  std::unique_lock lock(mutex_);
+  std::erase_if(queue_, [slot](const Job& job) { return job.slot == slot; });
+  Slot& state = slots_[slot];
+  ++state.round;
+  finished_.wait(lock, [&] { return state.packing == 0; });
+  state.jobs = 0;
+  state.failure = nullptr;
+}
+
+void ExpertReader::run(const Job& job, std::byte* buffer, std::unique_lock<std::mutex>& lock) {
   const auto read = [&](const FileRange& range) -> const std::byte* {
     if (range.file == nullptr) return nullptr;
     std::byte* room = std::exchange(buffer, buffer + DirectFile::room_for(range.bytes));
@@ -84,8 +97,32 @@ void ExpertReader::read_and_pack(const Job& job, std::byte* buffer) {
     bytes_read_ += range.bytes;
     return data;
   };
-  const std::byte* scales = read(job.rows.scales());
-  job.rows.pack(*job.kernels, read(job.rows.values()), scales);
+  std::exception_ptr failure;
+  const auto unlocked = [&](const auto& work) {
+    lock.unlock();
+    try {
+      work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    lock.lock();
+  };
+
+  const std::byte* scales = nullptr;
+  const std::byte* values = nullptr;
+  unlocked([&] {
+    scales = read(job.rows.scales());
+    values = read(job.rows.values());
+  });
+  Slot& slot = slots_[job.slot];
+  if (job.round != slot.round) return;
+  if (!failure) {
+    ++slot.packing;
+    unlocked([&] { job.rows.pack(*job.kernels, values, scales); });
+    --slot.packing;
+  }
+  if (!slot.failure) slot.failure = std::move(failure);
+  if (--slot.jobs == 0 || job.round != slot.round) finished_.notify_one();
 }
 
 void ExpertReader::serve(std::byte* buffer) {
@@ -97,17 +134,7 @@ void ExpertReader::serve(std::byte* buffer) {
     if (stopping_) return;
     const Job job = queue_.front();
     queue_.pop_front();
-    lock.unlock();
-    std::exception_ptr failure;
-    try {
-      read_and_pack(job, buffer);
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    lock.lock();
-    Slot& slot = slots_[job.slot];
-    if (!slot.failure) slot.failure = std::move(failure);
-    if (--slot.jobs == 0) finished_.notify_one();
+    run(job, buffer, lock);
   }
 }
 

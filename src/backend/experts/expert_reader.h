@@ -29,28 +29,36 @@ class ExpertReader {
   ExpertReader& operator=(const ExpertReader&) = delete;
   ~ExpertReader();
 
-  // Adds a matrix to what `slot` waits for.
-  void start(int slot, const StoredMatrix& stored, const Matrix& target, const Kernels& kernels);
+  // Adds a matrix to what `slot` waits for, and returns the bytes that it will read.
+  uint64_t start(int slot, const StoredMatrix& stored, const Matrix& target,
+                 const Kernels& kernels);
   bool busy(int slot) const;
   // Returns once nothing more will be written to the slot, with its failure if it had one.
   std::exception_ptr finish(int slot);
+  // Gives up what the slot waits for, and returns once nothing more will be written to it. That
+  // does not wait for the disk.
+  void cancel(int slot);
 
   uint64_t bytes_read() const { return bytes_read_; }
 
  private:
   struct Job {
     int slot;
+    uint64_t round;
     RowRun rows;
     const Kernels* kernels;
   };
   struct Slot {
-    int jobs = 0;  // queued or running
+    uint64_t round = 0;  // jobs of an earlier one have been cancelled
+    int jobs = 0;        // queued or running
+    int packing = 0;
     std::exception_ptr failure;
   };
 
   void stop();
   void serve(std::byte* buffer);
-  void read_and_pack(const Job& job, std::byte* buffer);
+  // Holds the lock at its start and its end.
+  void run(const Job& job, std::byte* buffer, std::unique_lock<std::mutex>& lock);
 
   std::map<const File*, DirectFile> files_;
   Arena arena_;

@@ -60,6 +60,17 @@ uint64_t ExpertStore::slot_bytes() const {
 
 uint64_t ExpertStore::disk_bytes() const { return reader_ ? reader_->bytes_read() : 0; }
 
+std::vector<float> ExpertStore::uses() const {
+  std::vector<float> counts(entries_.size());
+  std::ranges::transform(entries_, counts.begin(), &Entry::uses);
+  return counts;
+}
+
+void ExpertStore::assume_uses(std::span<const float> counts) {
+  for (size_t id = 0; id < std::min(counts.size(), entries_.size()); ++id)
+    entries_[id].uses = counts[id];
+}
+
 std::vector<int> ExpertStore::share_slots(int most_slots, uint64_t most_bytes) const {
   std::vector<int> shares(slabs_.size(), 1);
   uint64_t bytes = 0;
@@ -101,13 +112,18 @@ void ExpertStore::allocate(int slots, Arena& arena, Packer& packer) {
     for (int slot = slots_ - 1; slot >= slab.first_slot; --slot) slab.free_slots.push_back(slot);
   }
   if (all_in_memory()) {
-    for (int32_t id = 0; id < count(); ++id) {
-      place(id);
-      Entry& entry = entries_[id];
-      for (size_t i = 0; i < entry.stored.size(); ++i)
-        packer.add(entry.stored[i], *matrices_of(entry.packed)[i]);
-    }
+    for (int32_t id = 0; id < count(); ++id) preload(id, packer);
     return;
+  }
+  for (int32_t id = 0; id < count(); ++id) {
+    if (entries_[id].uses == 0) continue;
+    Slab& slab = slabs_[entries_[id].slab];
+    slab.residents.insert(worth(id));
+    if (slab.residents.size() > slab.free_slots.size())
+      slab.residents.erase(slab.residents.begin());
+  }
+  for (int32_t id = 0; id < count(); ++id) {
+    if (slabs_[entries_[id].slab].residents.contains(worth(id))) preload(id, packer);
   }
   std::vector<const File*> files;
   for (const Entry& entry : entries_) {
@@ -159,8 +175,9 @@ void ExpertStore::mark_expected(std::span<const int32_t> ids) {
     if (!entries_[id].expected) reorder(id, [](Entry& entry) { entry.expected = true; });
   }
   for (const int32_t id : expected_) {
-    if (entries_[id].last_expectation != expectations_)
-      reorder(id, [](Entry& entry) { entry.expected = false; });
+    if (entries_[id].last_expectation == expectations_) continue;
+    reorder(id, [](Entry& entry) { entry.expected = false; });
+    if (entries_[id].slot >= 0 && !has_arrived(id)) evict(id);
   }
   expected_.assign(ids.begin(), ids.end());
 }
@@ -175,6 +192,13 @@ void ExpertStore::place(int32_t id) {
     matrix->data = std::exchange(next, next + matrix->bytes());
 }
 
+void ExpertStore::preload(int32_t id, Packer& packer) {
+  place(id);
+  Entry& entry = entries_[id];
+  for (size_t i = 0; i < entry.stored.size(); ++i)
+    packer.add(entry.stored[i], *matrices_of(entry.packed)[i]);
+}
+
 void ExpertStore::vacate(int32_t id) {
   Entry& entry = entries_[id];
   slabs_[entry.slab].residents.erase(worth(id));
@@ -186,10 +210,12 @@ void ExpertStore::start_reading(int32_t id, const Kernels& kernels) {
   slabs_[entry.slab].residents.insert(worth(id));
   place(id);
   entry.awaited = true;
+  entry.unused_bytes = 0;
   ++disk_reads_;
   try {
     for (size_t i = 0; i < entry.stored.size(); ++i)
-      reader_->start(entry.slot, entry.stored[i], *matrices_of(entry.packed)[i], kernels);
+      entry.unused_bytes +=
+          reader_->start(entry.slot, entry.stored[i], *matrices_of(entry.packed)[i], kernels);
   } catch (...) {
     evict(id);
     throw;
@@ -204,7 +230,8 @@ std::exception_ptr ExpertStore::collect(int32_t id) {
 }
 
 void ExpertStore::evict(int32_t id) {
-  if (!collect(id)) vacate(id);
+  if (std::exchange(entries_[id].awaited, false)) reader_->cancel(entries_[id].slot);
+  vacate(id);
 }
 
 bool ExpertStore::free_a_slot(Slab& slab, Spare spare) {
@@ -254,6 +281,7 @@ void ExpertStore::fetch(std::span<const int32_t> ids, const Kernels& kernels) {
       for (int32_t other = 0; other < count(); ++other) collect(other);
       std::rethrow_exception(failure);
     }
+    used_disk_bytes_ += std::exchange(entries_[id].unused_bytes, 0);
   }
 }
 

@@ -56,15 +56,23 @@ class ExpertStore {
   uint64_t staging_bytes() const { return staging_bytes_; }
   uint64_t disk_reads() const { return disk_reads_; }
   uint64_t disk_bytes() const;
+  // Those of experts that were then fetched.
+  uint64_t used_disk_bytes() const { return used_disk_bytes_; }
+
+  // How much each expert has been used of late.
+  std::vector<float> uses() const;
+  // Takes over such counts, as far as they go. Call it before allocate().
+  void assume_uses(std::span<const float> counts);
 
   // The most slots that fit in `bytes`, but no fewer than one of each size.
   Room room_within(uint64_t bytes) const;
-  // Makes that many slots. If they hold every expert, all are added to `packer`.
+  // Makes that many slots. If they hold every expert, all are added to `packer`, and otherwise the
+  // most used of those that have any use.
   void allocate(int slots, Arena& arena, Packer& packer);
 
   // Names the experts that will be fetched next, the most urgent first, in place of those named
   // before. The first few that are absent are read in the background, as far as other experts can
-  // make room.
+  // make room. Unfinished reads of experts that are no longer named are given up.
   void expect(std::span<const int32_t> ids, const Kernels& kernels);
   // Whether an expert is left in memory from an earlier fetch.
   bool is_resident(int32_t id) const { return entries_[id].slot >= 0 && !entries_[id].awaited; }
@@ -85,6 +93,7 @@ class ExpertStore {
     bool awaited = false;  // its read has been started, and the outcome not yet collected
     bool expected = false;
     float uses = 0;
+    uint64_t unused_bytes = 0;  // read for it, and not fetched since
     uint64_t last_fetch = 0;
     uint64_t last_expectation = 0;
   };
@@ -112,6 +121,7 @@ class ExpertStore {
 
   // Gives an expert one of its slab's free slots.
   void place(int32_t id);
+  void preload(int32_t id, Packer& packer);
   void vacate(int32_t id);
   void start_reading(int32_t id, const Kernels& kernels);
   // Waits for an expert's read. One that failed gives up its slot, so that it is never used.
@@ -131,6 +141,7 @@ class ExpertStore {
   uint64_t expectations_ = 0;
   int uses_since_decay_ = 0;
   uint64_t disk_reads_ = 0;
+  uint64_t used_disk_bytes_ = 0;
   std::unique_ptr<ExpertReader> reader_;  // unless all are in memory
 };
 

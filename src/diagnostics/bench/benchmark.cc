@@ -32,6 +32,14 @@ RunConfig run_config_for(const LoadedModel& model, const BenchmarkSettings& sett
 
 }  // namespace
 
+void start_with_full_slots(LoadedModel& model) {
+  std::mt19937 random(1);
+  std::uniform_real_distribution<float> less_than_one_use(0.25F, 0.5F);
+  std::vector<float> uses(model.plan.experts);
+  for (float& count : uses) count = less_than_one_use(random);
+  model.weights().cpu.experts.assume_uses(uses);
+}
+
 Benchmark::Benchmark(LoadedModel& model, const BenchmarkSettings& settings)
     : model_(model), settings_(settings), core_(model, run_config_for(model, settings)) {
   core_.pool().pin_caller();
@@ -86,6 +94,7 @@ Measurement Benchmark::measure(const std::function<bool()>& going_on) {
     result.plan_seconds += sign * executor.plan_seconds();
     const ExpertStore& experts = model_.experts();
     result.disk_bytes += sign * static_cast<double>(experts.disk_bytes());
+    result.used_disk_bytes += sign * static_cast<double>(experts.used_disk_bytes());
     if (!experts.all_in_memory())
       result.disk_bandwidth += measure_disk_bandwidth(model_.checkpoint) / 2;
     result.int8_rate += measure_int8_rate(cpu) / 2;

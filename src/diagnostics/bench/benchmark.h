@@ -19,7 +19,8 @@ struct Measurement {
   double engram_wait_seconds = 0;
   double collectives = 0;  // between ranks; the bytes above and here are rank 0's
   double bytes_sent = 0;
-  double disk_bytes = 0;  // of routed experts
+  double disk_bytes = 0;       // of routed experts
+  double used_disk_bytes = 0;  // of those that were then multiplied
   double accepted_drafts = 0;
   double rejected_drafts = 0;
   // The machine's limits, the mean of a probe just before the run and one just after.
@@ -28,6 +29,10 @@ struct Measurement {
   double disk_bandwidth = 0;  // if experts are on disk
   Profile profile;            // if asked for
 };
+
+// Makes load() fill the experts' slots, as they are after a while of use, with a random choice.
+// Call it before that.
+void start_with_full_slots(LoadedModel& model);
 
 class Benchmark {
  public:

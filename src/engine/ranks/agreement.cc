@@ -57,8 +57,8 @@ SchedulerConfig common_config(RankGroup& ranks, SchedulerConfig own) {
     std::memcpy(&other, bytes.data(), sizeof other);
     for (int SchedulerConfig::*limit :
          {&SchedulerConfig::max_model_len, &SchedulerConfig::max_sequences,
-          &SchedulerConfig::history_pages, &SchedulerConfig::restore_points,
-          &SchedulerConfig::expert_slots}) {
+          &SchedulerConfig::max_rows, &SchedulerConfig::history_pages,
+          &SchedulerConfig::restore_points, &SchedulerConfig::expert_slots}) {
       own.*limit = std::min(own.*limit, other.*limit);
     }
   }

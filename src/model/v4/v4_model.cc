@@ -68,7 +68,8 @@ void V4Model::choose_entries(const Batch& batch, const V4Weights::Layer& layer) 
   layers_.observe(batch, "indexer", layer.common.number, chosen_);
 }
 
-void V4Model::run_layer(const Batch& batch, const V4Weights::Layer& layer, const HcWeights* next) {
+void V4Model::run_layer(const Batch& batch, const V4Weights::Layer& layer,
+                        const LayerWeights* next) {
   const LayerWeights& common = layer.common;
   const Compression& compression = compressions_[common.number];
   layers_.read_attention_input(batch, common);
@@ -87,7 +88,7 @@ void V4Model::run_layer(const Batch& batch, const V4Weights::Layer& layer, const
   }
   layers_.attend(batch, common, layer.compressor ? layer.compressor->out : Field{},
                  layer.indexer ? chosen_ : Buffer{});
-  layers_.run_experts(batch, common, next);
+  layers_.run_experts(batch, common, next != nullptr ? &next->attention_hc : nullptr, next);
 }
 
 void V4Model::forward(const StepPlan& plan) {
@@ -95,8 +96,7 @@ void V4Model::forward(const StepPlan& plan) {
   layers_.embed(batch, weights_.embedding);
   for (int number = 0; number < config_.layers; ++number) {
     const bool last = number + 1 == config_.layers;
-    run_layer(batch, weights_.layers[number],
-              last ? nullptr : &weights_.layers[number + 1].common.attention_hc);
+    run_layer(batch, weights_.layers[number], last ? nullptr : &weights_.layers[number + 1].common);
     if (drafter_) drafter_->note_layer(batch, number);
   }
   gathered_ = backend_.gather(batch, {layers_.streams, drafter_ ? drafter_->notes() : Buffer{}});

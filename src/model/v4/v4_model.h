@@ -26,7 +26,7 @@ class V4Model final : public Model {
              Buffer projected);
   };
 
-  void run_layer(const Batch& batch, const V4Weights::Layer& layer, const HcWeights* next);
+  void run_layer(const Batch& batch, const V4Weights::Layer& layer, const LayerWeights* next);
   // Makes the attention's queries too, since both read the same latent.
   void choose_entries(const Batch& batch, const V4Weights::Layer& layer);
 

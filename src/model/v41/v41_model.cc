@@ -128,7 +128,9 @@ void V41Model::run_layer(const Layer& layer) {
     layers_.make_queries(batch, common);
   }
   layers_.attend(batch, common, layer.entries, layer.entries ? chosen_ : Buffer{});
-  layers_.run_experts(batch, common, reader_after(common.number));
+  const bool last = common.number + 1 == config_.layers;
+  layers_.run_experts(batch, common, reader_after(common.number),
+                      last ? nullptr : &weights_.layers[common.number + 1].common);
 }
 
 void V41Model::forward(const StepPlan& plan) {
