@@ -6,4 +6,5 @@ lockstep_library(checkpoint
     pre_tokenizer_json.cc
     packing.cc settings.cc safetensors/layout.cc safetensors/safetensors.cc
     safetensors/safetensors_checkpoint.cc safetensors/shards.cc
+    safetensors/foreign.cc safetensors/implied_checkpoint.cc
   USES lockstep_base lockstep_kernels)

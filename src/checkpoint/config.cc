@@ -71,14 +71,26 @@ void refuse_unimplemented_settings(const Settings& settings) {
   }
 }
 
+// NVIDIA's copies keep quant_method as "fp8", and name their experts' type in a key of their own.
+void refuse_nvfp4(const Settings& quantization, std::string_view source, const Config& config) {
+  for (const std::string_view key : {"moe_quant_algo", "quant_algo", "format"}) {
+    const std::string value = quantization.has(key) ? quantization.text(key) : "";
+    if (value.find("NVFP4") == std::string::npos && !value.starts_with("nvfp4")) continue;
+    fail("{} describes an NVFP4 copy, made for NVIDIA's GPUs, which is not supported. {}", source,
+         what_to_download(config));
+  }
+}
+
 // expert_dtype and scale_fmt are not read: each tensor's own type decides.
-void check_quantization(const Settings& settings, std::string_view tile) {
+void check_quantization(const Settings& settings, std::string_view source, const Config& config) {
   if (!settings.has("quantization_config")) return;
   const Settings quantization = settings.section("quantization_config");
+  refuse_nvfp4(quantization, source, config);
   quantization.allow_only("quant_method", R"("fp8")");
   quantization.allow_only("fmt", R"("e4m3")");
   quantization.allow_only("activation_scheme", R"("dynamic")");
-  quantization.allow_only("weight_block_size", tile);
+  quantization.allow_only("weight_block_size",
+                          config.architecture == Architecture::kV4 ? "[128, 128]" : "[32, 32]");
 }
 
 void read_tokens(const Settings& settings, Config& config) {
@@ -294,7 +306,6 @@ void read_common(const Settings& settings, Config& config) {
 }
 
 Config read_v4(const Settings& settings) {
-  check_quantization(settings, "[128, 128]");
   Config config;
   read_common(settings, config);
   config.hash_layers = read_hash_layers(settings, config.layers);
@@ -307,7 +318,6 @@ Config read_v4(const Settings& settings) {
 // The outer object is that of a model of text and images, and holds the token ids.
 Config read_v41(const Settings& outer) {
   const Settings settings = outer.section("text_config");
-  check_quantization(outer, "[32, 32]");
   outer.allow_only("tie_word_embeddings", "false");
   outer.allow_only_keys({"model_type", "text_config", "quantization_config", "bos_token_id",
                          "eos_token_id", "tie_word_embeddings", "lockstep_synth",
@@ -343,7 +353,20 @@ Config read_config(const Settings& settings) {
 
 Config parse_config(std::string_view text, std::string_view source) {
   const Json json = parse_json(text, source);
-  return read_config(Settings(json, source));
+  const Settings settings(json, source);
+  Config config = read_config(settings);
+  check_quantization(settings, source, config);
+  return config;
+}
+
+std::string what_to_download(const Config& config) {
+  constexpr int kProHiddenSize = 7168;
+  const char* release = config.architecture == Architecture::kV41 ? "V4.1-Flash-1017"
+                        : config.hidden_size == kProHiddenSize    ? "V4-Pro-0813"
+                                                                  : "V4-Flash-0731";
+  return fmt::format(
+      "Get the official files with `hf download deepseek-ai/DeepSeek-{}`, or a GGUF file of them.",
+      release);
 }
 
 Config read_config(const std::filesystem::path& path) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -105,5 +106,8 @@ Config read_config(const std::filesystem::path& path);
 // The same for the text of one. `source` names it in errors.
 Config parse_config(std::string_view text, std::string_view source);
 Config read_config(const Settings& settings);
+
+// A sentence with the command that gets the official release of a model's family.
+std::string what_to_download(const Config& config);
 
 }  // namespace lockstep

@@ -159,7 +159,9 @@ fs::path locate_model(std::string_view name) {
   fs::path path(name);
   if (is_folder(path)) {
     // A repository's own folder in the cache is easily mistaken for its snapshot.
-    const fs::path snapshot = is_folder(path / "blobs") ? find_snapshot(path) : "";
+    const fs::path snapshot = is_folder(path / "snapshots") && !is_listed(path / "config.json")
+                                  ? find_snapshot(path)
+                                  : "";
     return model_in(snapshot.empty() ? path : snapshot);
   }
   if (is_listed(path) && is_gguf_file(path)) return path;

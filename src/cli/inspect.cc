@@ -1,89 +1,91 @@
 #include <nlohmann/json.hpp>
-#include <optional>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "base/sizes.h"
 #include "checkpoint/locate.h"
+#include "checkpoint/safetensors/implied_checkpoint.h"
 #include "cli/commands.h"
 #include "cli/shapes.h"
 #include "cli/terminal.h"
-#include "diagnostics/bench/machine_limits.h"
+#include "diagnostics/bench/expected_speed.h"
 #include "engine/api/front_end.h"
 
 namespace lockstep {
 namespace {
 
-// A cautious guess at the share of the read bandwidth that decoding reaches.
-constexpr double kExpectedShare = 0.75;
-
-struct Speed {
-  uint64_t token_bytes;
-  double bandwidth;
-
-  double tokens_per_second() const {
-    return kExpectedShare * bandwidth / static_cast<double>(token_bytes);
+std::string describe_speed(const ExpectedSpeed& speed, const MachineRates& rates) {
+  std::string text =
+      fmt::format("A token reads {} of weights, and memory delivers {:.1f} GB/s.\n",
+                  format_size(speed.memory_bytes_per_token), rates.memory_bytes / 1e9);
+  if (rates.disk_bytes > 0) {
+    text += fmt::format("About {} of them come from the disk, which {} {:.1f} GB/s.\n",
+                        format_size(speed.disk_bytes_per_token),
+                        rates.disk_is_assumed ? "is assumed to deliver" : "delivers",
+                        rates.disk_bytes / 1e9);
   }
-};
-
-Speed expected_speed(const LoadedModel& model) {
-  ThreadPool pool(model.plan.threads);
-  // The ranks share this machine's memory.
-  return {model.plan.bytes_per_token * model.plan.place.ranks,
-          measure_read_bandwidth({model.kernels, pool})};
+  return text + fmt::format(
+                    "Expected decode speed: about {:.1f} tok/s for one request, without drafts.\n"
+                    "Expected prefill speed: about {:.0f} tok/s.\n",
+                    speed.decode, speed.prefill);
 }
 
-std::string describe_expected_speed(const LoadedModel& model) {
-  const MemoryPlan& plan = model.plan;
-  const Speed speed = expected_speed(model);
-  std::string text = fmt::format(
-      "{}\nA token reads {} of weights, and memory delivers {:.1f} GB/s.\nExpected decode speed: "
-      "about "
-      "{:.1f} tok/s for one request, without drafts",
-      describe_machine(plan.threads, model.kernels.isa), format_size(speed.token_bytes),
-      speed.bandwidth / 1e9, speed.tokens_per_second());
-  if (plan.expert_slots == plan.experts) return text + ".\n";
-  const Config& config = model.config();
-  const uint64_t from_disk =
-      plan.expert_bytes / plan.expert_slots * config.layers * config.experts_per_token;
-  return text + fmt::format(", plus the time to read up to {} a token from disk.\n",
-                            format_size(from_disk));
+void report_plan(const InspectArguments& arguments, const Checkpoint& checkpoint,
+                 const MemoryPlan& plan, uint64_t download_bytes) {
+  const Kernels& kernels = kernels_for(arguments.options.isa);
+  const MachineRates rates = measure_rates(checkpoint, plan, kernels);
+  const ExpectedSpeed speed =
+      expected_speed(checkpoint.config(), arguments.options.precision, plan, rates);
+  if (!arguments.json) {
+    return print_now(fmt::format("{}\n{}\n{}", plan.describe(),
+                                 describe_machine(plan.threads, kernels.isa),
+                                 describe_speed(speed, rates)));
+  }
+  const OrderedJson json = {{"shapes", shapes_json(checkpoint)},
+                            {"max_model_len", plan.scheduler_config.max_model_len},
+                            {"max_num_batched_tokens", plan.scheduler_config.max_rows},
+                            {"resident_bytes", plan.total()},
+                            {"download_bytes", download_bytes},
+                            {"experts", plan.experts},
+                            {"resident_experts", plan.expert_slots},
+                            {"decode_tokens_per_second", speed.decode},
+                            {"prefill_tokens_per_second", speed.prefill}};
+  print_now(json.dump(2) + "\n");
 }
 
-OrderedJson inspection_json(const LoadedModel& model) {
-  return {{"shapes", shapes_json(model.checkpoint)},
-          {"max_model_len", model.plan.scheduler_config.max_model_len},
-          {"resident_bytes", model.plan.total()},
-          {"decode_tokens_per_second", expected_speed(model).tokens_per_second()}};
+// The shapes are worth seeing even if the model turns out not to fit.
+void report_shapes(const InspectArguments& arguments, const Checkpoint& checkpoint) {
+  if (!arguments.json) print_now(checkpoint.describe() + "\n" + describe_shapes(checkpoint));
 }
 
 }  // namespace
 
 int run_inspect(const InspectArguments& arguments) {
   const std::filesystem::path folder = locate_model(arguments.resolve());
+  const int ranks = arguments.ranks.value_or(1);
+  const Place place = {0, ranks, ranks};
+  if (holds_config_alone(folder)) {
+    const ImpliedCheckpoint implied(folder);
+    report_shapes(arguments, implied);
+    report_plan(arguments, implied, plan_memory(implied, arguments.options, place),
+                implied.bytes());
+    return 0;
+  }
   {
-    // The shapes are worth seeing even if the model turns out not to fit.
     const std::unique_ptr<const Checkpoint> checkpoint =
         open_checkpoint(folder, arguments.options.draft_model);
     for (int layer = 0; layer < checkpoint->config().hash_layers; ++layer)
       checkpoint->read_hash_routes(layer);
-    if (!arguments.json) print_now(checkpoint->describe() + "\n" + describe_shapes(*checkpoint));
+    report_shapes(arguments, *checkpoint);
   }
-  const int ranks = arguments.ranks.value_or(1);
-  const LoadedModel model(folder, arguments.options, {0, ranks, ranks});
-  std::optional<int> tokens;
-  if (model.checkpoint.has_tokenizer()) tokens = FrontEnd(model).tokenizer.size();
-  if (arguments.json) {
-    print_now(inspection_json(model).dump(2) + "\n");
-    return 0;
-  }
-  if (tokens) {
-    print_now(fmt::format("  tokenizer   {} tokens\n", *tokens));
-  } else {
-    print_now("  tokenizer   missing: download tokenizer.json to work with text\n");
-  }
-  print_now(model.plan.describe() + "\n");
-  print_now(describe_expected_speed(model));
+  const LoadedModel model(folder, arguments.options, place);
+  const std::string tokenizer = model.checkpoint.has_tokenizer()
+                                    ? fmt::format("{} tokens", FrontEnd(model).tokenizer.size())
+                                    : "missing: download tokenizer.json to work with text";
+  if (!arguments.json) print_now(fmt::format("  tokenizer   {}\n", tokenizer));
+  uint64_t file_bytes = 0;
+  for (const File* file : model.checkpoint.files()) file_bytes += file->size();
+  report_plan(arguments, model.checkpoint, model.plan, file_bytes);
   return 0;
 }
 

@@ -162,6 +162,11 @@ TEST(Checkpoint, UnsupportedTypesAndScalesAreRefused) {
                   "experts.16.w1.weight has no place");
   EXPECT_CONTAINS(error_with("model.embed_tokens.weight", DType::kBf16, {512, 128}),
                   "transformers' naming");
+  EXPECT_CONTAINS(error_with("layers.0.ffn.experts.0.w1.weight_scale_2", DType::kF32, {1}),
+                  "NVFP4 copy, which is not supported. Get the official files with `hf download");
+  EXPECT_CONTAINS(error_with("model.layers.0.self_attn.q_a_proj.qweight", DType::kI32, {4, 4}),
+                  "AWQ or GPTQ");
+  EXPECT_CONTAINS(error_with("lm_head.biases", DType::kBf16, {512, 2}), "MLX");
 }
 
 TEST(Checkpoint, EachTensorMayHaveItsOwnType) {

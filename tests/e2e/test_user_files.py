@@ -75,6 +75,16 @@ def test_the_hugging_face_cache(clean, snapshot, tmp_path):
     assert result_of(REPOSITORY, tmp_path, environment=cache_of(snapshot)) == clean
 
 
+def test_a_repository_whose_blobs_lie_elsewhere(clean, snapshot, tmp_path):
+    for link in snapshot.iterdir():
+        blob = link.resolve()
+        link.unlink()
+        link.symlink_to(blob)
+    repository = snapshot.parents[1]
+    shutil.rmtree(repository / "blobs")
+    assert result_of(repository, tmp_path) == clean
+
+
 @pytest.mark.parametrize("name", [SHARD, "config.json", "tokenizer.json"])
 def test_an_unfinished_download_says_how_to_finish_it(snapshot, name):
     (snapshot / name).unlink()
@@ -129,6 +139,35 @@ def test_merges_in_either_form(clean, copy, tmp_path, spell):
     merges[:] = [spell(merge.split(" ") if isinstance(merge, str) else merge) for merge in merges]
     (copy / "tokenizer.json").write_text(json.dumps(tokenizer))
     assert result_of(copy, tmp_path) == clean
+
+
+def test_an_nvfp4_copy_is_named_before_its_weights_are_downloaded(tmp_path):
+    config = json.loads((DEMO / "config.json").read_bytes())
+    config["quantization_config"] |= {"moe_quant_algo": "NVFP4", "quant_algo": "MIXED_PRECISION"}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    message = run("inspect", tmp_path, status=1).stderr
+    assert "NVFP4" in message and "`hf download deepseek-ai/DeepSeek-V4-Flash-0731`" in message
+
+
+def test_weights_that_transformers_has_saved(tmp_path):
+    torch = pytest.importorskip("torch")
+    transformers = pytest.importorskip("transformers")
+    from safetensors.torch import load_file
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(DEMO, dtype=torch.bfloat16)
+    model.save_pretrained(tmp_path / "default")
+    model.save_pretrained(tmp_path / "renamed", save_original_format=False)
+    tokens, output = tmp_path / "tokens.json", tmp_path / "logits"
+    tokens.write_text(json.dumps(list(range(20, 160))))
+
+    def logits(folder):
+        run("logits", folder, "--precision", "f32-plain", "--tokens", tokens, "--output", output)
+        return load_file(output)["logits"].clone()
+
+    # BF16 holds every FP8 and FP4 weight exactly.
+    assert (logits(tmp_path / "default") - logits(DEMO)).abs().max() < 1e-3
+    message = run("inspect", tmp_path / "renamed", status=1).stderr
+    assert "save_original_format=False" in message and "hf download" in message
 
 
 def test_files_that_transformers_has_saved_again(clean, copy, tmp_path):

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <initializer_list>
 #include <unordered_set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/sizes.h"
 #include "checkpoint/download.h"
 #include "checkpoint/origins.h"
+#include "checkpoint/safetensors/foreign.h"
 #include "checkpoint/safetensors/layout.h"
 #include "checkpoint/safetensors/shards.h"
 
@@ -27,18 +29,6 @@ std::string located(const Tensor& tensor) {
 const Tensor* first_under(const TensorMap& tensors, std::string_view prefix) {
   const auto found = tensors.lower_bound(prefix);
   return found != tensors.end() && found->first.starts_with(prefix) ? &found->second : nullptr;
-}
-
-void refuse_transformers_names(const TensorMap& tensors) {
-  for (const std::string_view prefix :
-       {"model.", "lm_head.", "embed_tokens.", "layers.0.self_attn."}) {
-    if (const Tensor* tensor = first_under(tensors, prefix)) {
-      fail(
-          "{} is in transformers' naming, which is not supported. Use the official files, whose "
-          "tensors have names such as layers.0.attn.wq_a.weight.",
-          located(*tensor));
-    }
-  }
 }
 
 bool is_for_images(std::string_view name) {
@@ -179,12 +169,17 @@ StoredRows rows_of(const Tensor& tensor, int64_t rows) {
 
 SafetensorsCheckpoint::SafetensorsCheckpoint(const std::filesystem::path& folder)
     : folder_(folder), config_(read_config(folder / "config.json")), tensors_(read_shards(folder)) {
-  refuse_transformers_names(tensors_);
+  restore_official_names(tensors_);
+  refuse_foreign_tensors(tensors_, config_);
   std::erase_if(tensors_, [](const auto& entry) { return is_for_images(entry.first); });
   settle_drafter(tensors_, config_);
   check_against_layout(*this);
   check_origins(*this);
 }
+
+SafetensorsCheckpoint::SafetensorsCheckpoint(std::filesystem::path folder, Config config,
+                                             TensorMap tensors)
+    : folder_(std::move(folder)), config_(std::move(config)), tensors_(std::move(tensors)) {}
 
 const Tensor& SafetensorsCheckpoint::tensor(std::string_view name) const {
   const auto found = tensors_.find(name);

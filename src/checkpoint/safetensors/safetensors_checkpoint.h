@@ -31,6 +31,10 @@ class SafetensorsCheckpoint : public Checkpoint {
   const TensorMap& tensors() const { return tensors_; }
   const Tensor& tensor(std::string_view name) const;
 
+ protected:
+  // Checks nothing.
+  SafetensorsCheckpoint(std::filesystem::path folder, Config config, TensorMap tensors);
+
  private:
   std::filesystem::path folder_;
   Config config_;
