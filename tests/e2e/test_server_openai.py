@@ -1,5 +1,6 @@
 """OpenAI's three APIs, through its own package."""
 
+import datetime
 import json
 import math
 import struct
@@ -34,6 +35,21 @@ ASK_WEATHER = "What is the weather in Paris?"
 class Verdict(pydantic.BaseModel):
     mood: Literal["good", "bad"]
     sure: bool
+
+
+class Card(pydantic.BaseModel):
+    kind: Literal["card"]
+
+
+class Cash(pydantic.BaseModel):
+    kind: Literal["cash"]
+
+
+class Order(pydantic.BaseModel):
+    quantity: int = pydantic.Field(ge=20, le=40, multiple_of=3)
+    country: str = pydantic.Field(pattern=r"^[A-Z]{2}$")
+    due: datetime.date
+    payment: Card | Cash = pydantic.Field(discriminator="kind")
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +132,14 @@ def test_chat_tool_loop(client, stream):
 def test_chat_structured_output(client):
     reply = client.chat.completions.parse(messages=SUM, response_format=Verdict, **GREEDY)
     assert isinstance(reply.choices[0].message.parsed, Verdict)
+
+
+def test_chat_structured_output_keeps_bounds_patterns_and_dates(client):
+    request = {"messages": SUM, "extra_body": NO_THINKING, "max_tokens": 200, "seed": 1, "n": 4}
+    reply = client.chat.completions.parse(model="demo", response_format=Order, **request)
+    for choice in reply.choices:
+        assert isinstance(choice.message.parsed, Order)
+        assert list(json.loads(choice.message.content)) == list(Order.model_fields)
 
 
 def test_chat_strict_schema_names_what_is_not_enforced(client):

@@ -225,7 +225,7 @@ class Nfa {
 Language compile_pattern(std::string_view pattern, PatternScope scope, Budget* outer) {
   Budget budget(kStepsPerPattern, "is too intricate to enforce; use smaller counts, or anchor it",
                 outer);
-  return Nfa(budget).compile(parse_pattern(pattern), scope);
+  return Nfa(budget).compile(parse_pattern(pattern, budget), scope);
 }
 
 Language language_of(const std::vector<std::string>& texts, Budget& budget) {

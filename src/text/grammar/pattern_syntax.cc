@@ -54,7 +54,7 @@ CharacterSet unicode_category(std::string_view name) {
 
 class PatternParser {
  public:
-  explicit PatternParser(std::string_view pattern) : rest_(pattern) {}
+  PatternParser(std::string_view pattern, Budget& budget) : rest_(pattern), budget_(budget) {}
 
   PatternNode parse() {
     PatternNode node = alternatives(0);
@@ -64,7 +64,7 @@ class PatternParser {
 
  private:
   // Each category stands for hundreds of ranges.
-  static constexpr int kMaxCategories = 256;
+  static constexpr int kStepsPerCategory = 8192;
 
   bool take(std::string_view text) {
     if (!rest_.starts_with(text)) return false;
@@ -188,7 +188,7 @@ class PatternParser {
   CharacterSet bracketed() {
     const bool negated = take("^");
     const auto member = [&] {
-      if (rest_.starts_with("[:") && rest_.find(":]") < 10) {
+      if (rest_.starts_with("[:") && rest_.substr(0, 10).find(":]") != std::string_view::npos) {
         fail("has a POSIX class, which is not enforced; list its characters");
       }
       return take("\\b") ? CharacterSet{{'\b', '\b'}} : character_or_escape();
@@ -229,7 +229,7 @@ class PatternParser {
               {0x3000, 0x3000}, {0xFEFF, 0xFEFF}};
     }
     if (letter != 'p') return {};
-    if (++categories_ > kMaxCategories) fail("has over {} of `\\p`; use fewer", kMaxCategories);
+    budget_.spend(kStepsPerCategory);
     CharacterSet set = unicode_category(take("{") ? take_up_to('}') : "");
     if (set.empty()) fail("has a `\\p` that names no general category; use one such as L or Nd");
     return set;
@@ -252,17 +252,17 @@ class PatternParser {
   }
 
   std::string_view rest_;
-  int categories_ = 0;
+  Budget& budget_;
 };
 
 }  // namespace
 
-PatternNode parse_pattern(std::string_view pattern) {
+PatternNode parse_pattern(std::string_view pattern, Budget& budget) {
   if (pattern.size() > kMaxPatternBytes) {
     fail("is longer than the limit of {} bytes; shorten it", kMaxPatternBytes);
   }
   if (find_invalid_utf8(pattern) != std::string_view::npos) fail("is not UTF-8; correct it");
-  return PatternParser(pattern).parse();
+  return PatternParser(pattern, budget).parse();
 }
 
 }  // namespace lockstep

@@ -23,6 +23,6 @@ struct PatternNode {
 
 // Reads the regular part of ECMA-262's syntax. Throws an Error whose message follows the name of
 // the pattern, as in "has an unclosed group".
-PatternNode parse_pattern(std::string_view pattern);
+PatternNode parse_pattern(std::string_view pattern, Budget& budget);
 
 }  // namespace lockstep

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view kLeadIn = "\n\n<";
 constexpr std::string_view kTagStart = "<\xFF";
-constexpr size_t kStepsPerRequest = size_t{1} << 25;
+constexpr size_t kStepsPerRequest = size_t{1} << 24;
 constexpr size_t kMaxChoiceBytes = size_t{1} << 20;
 
 template <typename Action>

@@ -18,7 +18,7 @@ constexpr size_t kStepsPerByte = 32;
 constexpr size_t kLeastSteps = size_t{1} << 12;
 constexpr size_t kStepsForExclusions = size_t{1} << 19;
 constexpr size_t kMostSteps = size_t{1} << 22;
-constexpr size_t kStepsForAutomata = size_t{1} << 24;
+constexpr size_t kStepsForAutomata = size_t{1} << 23;
 constexpr size_t kMaxUniqueIntegers = 1024;
 
 // Turns the ways to follow the rules into shapes.
