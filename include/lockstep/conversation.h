@@ -19,7 +19,7 @@ enum class ChatFormat { kV4, kV41 };
 enum class Effort { kLow, kHigh, kMax };
 inline constexpr int kMaxNumericEffort = 100;
 
-// To require one tool, list only that one.
+// To require one tool, leave only that one callable.
 enum class ToolChoice { kAuto, kRequired };
 
 // The response schema that asks for any JSON object.
@@ -30,6 +30,8 @@ struct Tool {
   std::string description{};
   std::string parameters = "{}";  // A JSON schema.
   bool strict = false;            // Refuses a schema with keywords that would not be enforced.
+  bool listed = true;             // False if a message describes it, and not the tool section.
+  bool callable = true;           // Unlike removing the tool, false keeps the cached prompt.
 };
 
 struct ToolCall {
@@ -75,11 +77,21 @@ struct Conversation {
 
   // The last message is the assistant's, and the reply continues it.
   bool continue_last_message = false;
-  // Whether a last user turn is followed by the opening of the reply.
+  // Whether the last turn is followed by the opening of the reply.
   bool open_reply = true;
 
   // From 1 to kMaxNumericEffort, in place of `effort`. Only V4.1 takes it.
   std::optional<int> numeric_effort{};
+  // Whether old developer messages are left out with old reasoning, as DeepSeek's encoder does.
+  bool drop_developer = true;
+};
+
+// The next part of a call that is being written. The parts of a call that a limit cuts off have no
+// last one, and their arguments are no whole JSON.
+struct CallPart {
+  std::string name{};  // only in a call's first part
+  std::string arguments{};
+  bool last = false;
 };
 
 // An assistant's reply, or the next part of one. Its texts are valid UTF-8.

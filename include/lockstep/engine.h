@@ -103,6 +103,9 @@ class Engine {
   Statistics statistics() const;
   // Why the engine has stopped for good. Empty while it works.
   std::string fault() const;
+  // Changes whenever a result may: with the model's files, the precision or the release. Reads up
+  // to 64 MiB of those files.
+  std::string fingerprint() const;
 
   // Recognises control tokens by their names, and adds none. These three throw Error on bad input.
   std::vector<int32_t> tokenize(std::string_view text) const;

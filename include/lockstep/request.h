@@ -40,6 +40,9 @@ struct Sampling {
   // the model's own, before any setting above. Scoring the prompt bypasses the prefix cache.
   std::optional<int> logprobs{};
   std::optional<int> prompt_logprobs{};
+
+  std::optional<int> thinking_token_budget{};  // from 0; the reasoning is closed after so many
+  bool include_stop_string = false;            // keeps the one that matched in the content
 };
 
 // What the content of a reply must be, after any thinking. It adds nothing to the prompt, and takes
@@ -68,6 +71,8 @@ struct Request {
   std::function<void()> on_output{};
 
   std::optional<OutputConstraint> constraint{};
+  // Requests share cached prefixes only if their salts are equal.
+  std::string cache_salt{};
 };
 
 struct Candidate {
@@ -122,6 +127,9 @@ struct Output {
 
   Finish finish = Finish::kNone;  // set in the choice's last output
   std::string detail{};           // the stop string, or the error's message
+
+  // The calls as they are written. Each comes once more in `reply`, when it is whole.
+  std::vector<CallPart> call_parts{};
 };
 
 }  // namespace lockstep

@@ -35,7 +35,7 @@ int PrefixCache::restore_point_pages(const PoolSpec& spec) {
 
 void PrefixCache::add_keys(Hold& hold, std::span<const int32_t> tokens) {
   while ((hold.keys.size() + 1) * kPageTokens <= tokens.size()) {
-    const Digest before = hold.keys.empty() ? Digest{} : hold.keys.back();
+    const Digest before = hold.keys.empty() ? hold.salt : hold.keys.back();
     const auto page = tokens.subspan(hold.keys.size() * kPageTokens, kPageTokens);
     hold.keys.push_back(sha256({before, std::as_bytes(page)}));
   }

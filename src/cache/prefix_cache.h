@@ -37,6 +37,7 @@ class PrefixCache {
     std::vector<Node*> nodes;  // of the pages that are in the cache
     Match match;
     int disk_pages = INT_MAX;  // how many may come from the disk; damage lowers it
+    Digest salt{};             // what the first key is chained to
   };
 
   enum class Progress { kDone, kReading, kDamaged };

@@ -13,6 +13,7 @@
 #include "cli/on_ranks.h"
 #include "cli/terminal.h"
 #include "cli/version.h"
+#include "cli/vllm_flags.h"
 #include "text/chat/format_choice.h"
 
 namespace lockstep {
@@ -159,6 +160,40 @@ void add_chat(Flags flags, ChatArguments& arguments) {
   add_model_flags(flags, arguments.model);
 }
 
+// What only the model can refuse is checked once it is loaded.
+void add_defaults_flag(Flags& flags, const char* name, std::string& json,
+                       const RequestDefaults& defaults, const char* help) {
+  flags.custom(name, "JSON", help, [&json, &defaults](const std::string& typed) {
+    json = typed;
+    RequestDefaults loosest = defaults;
+    loosest.chat.format = ChatFormat::kV41;
+    check_defaults(loosest);
+  });
+}
+
+void add_request_flags(Flags& flags, RequestDefaults& defaults) {
+  flags.section("Requests");
+  add_defaults_flag(flags, "--default-chat-template-kwargs", defaults.chat.template_kwargs,
+                    defaults, R"(Defaults for thinking, such as '{"thinking": false}')");
+  add_defaults_flag(flags, "--override-generation-config", defaults.generation_config, defaults,
+                    R"(Defaults for sampling, such as '{"temperature": 0.6}')");
+  flags.number("--thinking-token-budget", defaults.thinking_token_budget, 0, INT_MAX,
+               "Most tokens of reasoning, unless a request sets its own (no limit)");
+  flags.toggle(
+      "--sort-tool-keys", defaults.chat.sort_tool_keys,
+      "Sort the keys of tools and past calls, so that clients that shuffle them hit the cache");
+  flags.toggle("--trim-tools", defaults.chat.trim_tools,
+               "List only the tools that tool_choice allows, at the cost of the cache");
+  flags.toggle("--skip-builtin-tools", defaults.chat.skip_builtin_tools,
+               "Treat the vendors' shell, editor and search tools as hosted");
+  flags.toggle("--refuse-images", defaults.chat.refuse_images,
+               "Refuse an image in the newest message, even beside text");
+  flags.toggle("--whole-tool-calls", defaults.whole_tool_calls,
+               "Stream a call only once it is whole");
+  flags.toggle("--open-responses-events", defaults.open_responses_events,
+               "Name reasoning events as Open Responses does, not as OpenAI does");
+}
+
 void add_serve(Flags flags, ServeArguments& arguments) {
   constexpr double kDay = 86400;
   ServerOptions& server = arguments.server;
@@ -173,7 +208,20 @@ void add_serve(Flags flags, ServeArguments& arguments) {
               "Let this site's pages use the server, or * for all; may be repeated");
   flags.text("--served-model-name", "NAME", server.served_model_name,
              "The model's name in replies (the repository's or folder's)");
+  flags.custom("--metrics-prefix", "TEXT",
+               "Starts each metric's name (lockstep_); vllm: suits vLLM's dashboards",
+               [&server](const std::string& typed) {
+                 if (typed.find_first_not_of("abcdefghijklmnopqrstuvwxyz_:") != std::string::npos)
+                   fail("it may hold only small letters, _ and :. Give one such as vllm:");
+                 server.metrics_prefix = typed;
+               });
+  add_request_flags(flags, server.defaults);
   flags.section("Limits (times are in seconds)");
+  flags.custom("--response-store-size", "SIZE",
+               "Memory for previous_response_id; 0 stores nothing (64MiB)",
+               [&server](const std::string& typed) {
+                 server.response_store_size = typed == "0" ? 0 : parse_size(typed);
+               });
   flags.size("--max-body-size", server.max_body_size, "Largest request (32MiB)");
   flags.number("--max-connections", server.max_connections, 1, 65536, "Most open at once (1024)");
   flags.number("--max-queued", arguments.model.options.max_queued, 1, INT_MAX,
@@ -354,8 +402,15 @@ int run_command_line(int argc, const char* const* argv) {
     print_completions(app, std::span(given).subspan(1));
     return 0;
   }
+  std::vector<std::string> words;
   try {
-    app.parse(words_of(given));
+    words = translate_vllm_flags(given);
+  } catch (const Error& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    return kUsageStatus;
+  }
+  try {
+    app.parse(words_of(words));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }

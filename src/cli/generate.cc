@@ -78,7 +78,12 @@ int run_generate(const GenerateArguments& arguments) {
   streams.reserve(arguments.prompts.size());
   const Engine engine(arguments.model.resolve(), options, [&](Engine& unloaded) {
     for (const std::string& prompt : arguments.prompts) {
-      streams.push_back(unloaded.submit(make_request(unloaded, arguments, prompt)));
+      try {
+        streams.push_back(unloaded.submit(make_request(unloaded, arguments, prompt)));
+      } catch (const Error& error) {
+        if (arguments.prompts.size() == 1) throw;
+        fail("prompt[{}]: {}", streams.size(), error.what());
+      }
     }
   });
   for (size_t index = 0; index < streams.size(); ++index)

@@ -24,7 +24,13 @@ int run_serve(const ServeArguments& arguments) {
       key != nullptr && options.api_key.empty()) {
     options.api_key = key;
   }
-  run_server(options, [&] { return std::make_unique<Engine>(model, arguments.model.options); });
+  run_server(options, [&] {
+    return std::make_unique<Engine>(model, arguments.model.options, [&](const Engine& unloaded) {
+      RequestDefaults defaults = options.defaults;
+      defaults.chat.format = unloaded.info().chat_format;
+      check_defaults(defaults);
+    });
+  });
   return 0;
 }
 

@@ -69,6 +69,18 @@ ApiError to_api_error(const std::exception& error) {
   return {500, "server_error", error.what()};
 }
 
+ApiError blame_field(const RequestError& error, const std::string& field) {
+  const ApiError plain = from_refusal(error);
+  // Clients know an overflow by its first words.
+  ApiError named(plain.status, plain.code,
+                 plain.code == kContextLengthCode
+                     ? fmt::format("{} This is `{}`.", plain.what(), field)
+                     : fmt::format("{}: `{}`: {}", kRequestSource, field, plain.what()),
+                 field);
+  named.anthropic_lead = plain.anthropic_lead;
+  return named;
+}
+
 ApiError stopping_error() {
   return {503, "server_stopping", "the server is stopping; send the request again once it is back"};
 }

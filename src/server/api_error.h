@@ -35,6 +35,8 @@ inline constexpr const char* kRequestSource = "the request";
 
 // An Error is the request's fault, and any other exception the server's.
 ApiError to_api_error(const std::exception& error);
+// The same for a refusal whose cause is `field`, which its message does not name.
+ApiError blame_field(const RequestError& error, const std::string& field);
 ApiError stopping_error();
 
 JsonText openai_error(const ApiError& error);

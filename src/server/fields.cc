@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "text/chat/thinking_fields.h"
 #include "text/utf8.h"
 
 namespace lockstep {
@@ -44,6 +45,7 @@ std::optional<uint64_t> read_seed(const JsonField& field) {
   if (!field.present()) return std::nullopt;
   std::string text = field.python_json();
   if (text.ends_with(".0")) text.resize(text.size() - 2);
+  if (text == "-1") return std::nullopt;  // as llama.cpp's and vLLM's clients write "unset"
   if (const auto seed = parse<uint64_t>(text)) return seed;
   if (const auto seed = parse<int64_t>(text)) return static_cast<uint64_t>(*seed);
   refuse_value(field, "an integer of 64 bits");
@@ -60,6 +62,44 @@ std::map<int32_t, float> read_logit_bias(const JsonField& field, const ModelInfo
     read_number(bias, -100, 100, biases[token]);
   }
   return biases;
+}
+
+constexpr const char* kOverridesSource = "--override-generation-config";
+
+// What a request and the server's overrides both may set.
+void read_distribution(const JsonField& from, Sampling& sampling) {
+  read_number(from["temperature"], 0, 2, sampling.temperature);
+  read_number(from["top_p"], 0, 1, sampling.top_p);
+  read_number(from["min_p"], 0, 1, sampling.min_p);
+  read_number(from["presence_penalty"], -2, 2, sampling.presence_penalty);
+  read_number(from["frequency_penalty"], -2, 2, sampling.frequency_penalty);
+  read_number(from["repetition_penalty"], 0.01, 100, sampling.repetition_penalty);
+  // vLLM's clients write -1 for off.
+  sampling.top_k = std::max(0, read_token_limit(from["top_k"], -1).value_or(sampling.top_k));
+  read_max_tokens(from["max_new_tokens"], 0, sampling);
+}
+
+// llama.cpp and Ollama have -2 too, for the rest of the context.
+void read_predict_limit(const JsonField& field, Sampling& sampling) {
+  const std::optional<int> limit = read_token_limit(field, -2);
+  if (limit) sampling.max_tokens = *limit < 0 ? std::nullopt : limit;
+}
+
+// Later ones overrule earlier ones, and -1 lifts the budget.
+std::optional<int> read_thinking_budget(const JsonField& request, std::optional<int> budget) {
+  const auto read = [&](const JsonField& holder, const char* name) {
+    if (!holder.is_object()) return;
+    const std::optional<int> given = read_token_limit(holder[name], -1);
+    if (given) budget = *given < 0 ? std::nullopt : given;
+  };
+  read(request["thinking"], "budget_tokens");
+  read(request["reasoning"], "max_tokens");
+  read(request["chat_template_kwargs"], "thinking_budget");
+  for (const char* name : {"thinking_budget", "thinking_budget_tokens", "reasoning_budget",
+                           "reasoning_budget_tokens", "thinking_token_budget"}) {
+    read(request, name);
+  }
+  return budget;
 }
 
 }  // namespace
@@ -99,16 +139,42 @@ std::vector<std::string> read_stop_strings(const JsonField& field) {
   return strings;
 }
 
-Sampling read_sampling(const JsonField& request, const ModelInfo& model) {
-  Sampling sampling = model.default_sampling;
-  read_number(request["temperature"], 0, 2, sampling.temperature);
-  read_number(request["top_p"], 0, 1, sampling.top_p);
-  read_number(request["min_p"], 0, 1, sampling.min_p);
-  read_number(request["presence_penalty"], -2, 2, sampling.presence_penalty);
-  read_number(request["frequency_penalty"], -2, 2, sampling.frequency_penalty);
-  read_number(request["repetition_penalty"], 0.01, 100, sampling.repetition_penalty);
-  // vLLM's clients write -1 for off.
-  sampling.top_k = std::max(0, read_token_limit(request["top_k"], -1).value_or(sampling.top_k));
+void read_max_tokens(const JsonField& field, int lowest, Sampling& sampling) {
+  if (!field.present()) return;
+  sampling.max_tokens = whole_number(field) == -1 ? std::nullopt : read_token_limit(field, lowest);
+}
+
+void check_defaults(const RequestDefaults& defaults) {
+  check_template_kwargs(defaults.chat);
+  constexpr std::string_view kKeys[] = {"temperature",
+                                        "top_p",
+                                        "top_k",
+                                        "min_p",
+                                        "repetition_penalty",
+                                        "presence_penalty",
+                                        "frequency_penalty",
+                                        "max_new_tokens"};
+  const JsonDocument overrides(defaults.generation_config, kOverridesSource);
+  for (const auto& [key, value] : overrides.root().members()) {
+    if (std::ranges::count(kKeys, key) > 0) continue;
+    value.refuse(
+        "is not known; use temperature, top_p, top_k, min_p, repetition_penalty, "
+        "presence_penalty, frequency_penalty or max_new_tokens");
+  }
+  Sampling sampling;
+  read_distribution(overrides.root(), sampling);
+}
+
+Sampling read_sampling(const JsonField& request, const ModelInfo& model,
+                       const RequestDefaults& defaults, Sampling sampling) {
+  read_distribution(JsonDocument(defaults.generation_config, kOverridesSource).root(), sampling);
+  read_distribution(request, sampling);
+  if (request["options"].is_object())
+    read_predict_limit(request["options"]["num_predict"], sampling);
+  for (const char* name : {"num_predict", "n_predict"}) read_predict_limit(request[name], sampling);
+  sampling.stop = read_stop_strings(request["stop"]);
+  sampling.include_stop_string =
+      request["include_stop_str_in_output"].boolean_or(request["no_stop_trim"].boolean_or(false));
   sampling.seed = read_seed(request["seed"]);
   sampling.logit_bias = read_logit_bias(request["logit_bias"], model);
   sampling.min_tokens = read_token_limit(request["min_tokens"], 0).value_or(0);
@@ -118,21 +184,18 @@ Sampling read_sampling(const JsonField& request, const ModelInfo& model) {
 }
 
 Request conversation_request(Conversation conversation, const JsonField& request,
-                             const ModelInfo& model) {
-  Sampling sampling = read_sampling(request, model);
+                             const ModelInfo& model, const RequestDefaults& defaults) {
+  Sampling sampling = model.default_sampling;
   sampling.max_tokens = 8192;
   if (conversation.thinking) {
     const bool hardest =
         conversation.effort == Effort::kMax || conversation.numeric_effort == kMaxNumericEffort;
     sampling.max_tokens = hardest ? 131072 : 65536;
-    if (!conversation.tools.empty() && !request["top_p"].present()) sampling.top_p = 0.95F;
+    if (std::ranges::any_of(conversation.tools, &Tool::callable)) sampling.top_p = 0.95F;
   }
+  sampling = read_sampling(request, model, defaults, std::move(sampling));
+  sampling.thinking_token_budget = read_thinking_budget(request, defaults.thinking_token_budget);
   return {.conversation = std::move(conversation), .sampling = std::move(sampling)};
-}
-
-void append_paragraph(std::string_view text, std::string& to) {
-  if (!to.empty() && !text.empty()) to += "\n\n";
-  to += text;
 }
 
 Message& assistant_message(Conversation& conversation) {
@@ -141,11 +204,6 @@ Message& assistant_message(Conversation& conversation) {
     messages.push_back({Role::kAssistant});
   }
   return messages.back();
-}
-
-void continue_last_answer(Conversation& conversation) {
-  const Message& last = conversation.messages.back();
-  conversation.continue_last_message = last.role == Role::kAssistant && last.tool_calls.empty();
 }
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/engine.h"
+#include "server/request_defaults.h"
 #include "text/json_field.h"
 
 namespace lockstep {
@@ -20,17 +21,17 @@ std::vector<int32_t> read_token_ids(const JsonField& list, const ModelInfo& mode
 // A string or an array of them.
 std::vector<std::string> read_stop_strings(const JsonField& field);
 
-// The settings that have one name everywhere, over the checkpoint's defaults.
-Sampling read_sampling(const JsonField& request, const ModelInfo& model);
+// Sets `max_tokens` if the field is there. -1 lifts the limit.
+void read_max_tokens(const JsonField& field, int lowest, Sampling& sampling);
+
+// Reads the settings that have one name everywhere, over the server's defaults and then `sampling`.
+Sampling read_sampling(const JsonField& request, const ModelInfo& model,
+                       const RequestDefaults& defaults, Sampling sampling);
 // The same, over DeepSeek's defaults for such a conversation.
 Request conversation_request(Conversation conversation, const JsonField& request,
-                             const ModelInfo& model);
+                             const ModelInfo& model, const RequestDefaults& defaults = {});
 
-// Adds `text` after a blank line.
-void append_paragraph(std::string_view text, std::string& to);
 // The message that the assistant's next item or block belongs to.
 Message& assistant_message(Conversation& conversation);
-// If the assistant has the last word, and it is no call, the reply continues it.
-void continue_last_answer(Conversation& conversation);
 
 }  // namespace lockstep

@@ -1,16 +1,35 @@
 #include "server/generation.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "server/prompt_size.h"
 
 namespace lockstep {
 
-Generation::Generation(Engine& engine, std::vector<Request> requests) {
-  for (Request& request : requests) {
-    if (request.conversation) check_text_size(*request.conversation, engine);
+namespace {
+
+// An error names the request's own field, and in a batch the prompt.
+Stream submit_part(Engine& engine, const Job& job, Request request, size_t index) try {
+  if (request.conversation) check_text_size(*request.conversation, engine);
+  return engine.submit(std::move(request));
+} catch (const RequestError& error) {
+  if (error.field == "prompt" && job.requests.size() > 1) {
+    throw blame_field(error, fmt::format("prompt[{}]", index));
+  }
+  const auto name = job.field_names.find(error.field);
+  if (name != job.field_names.end()) throw blame_field(error, name->second);
+  throw;
+}
+
+}  // namespace
+
+Generation::Generation(Engine& engine, Job& job)
+    : whole_calls_(job.whole_calls), hides_reasoning_(job.hides_reasoning) {
+  for (Request& request : job.requests) {
     const int count = request.sampling.n;
-    parts_.push_back({engine.submit(std::move(request)), unfinished_});
+    parts_.push_back({submit_part(engine, job, std::move(request), parts_.size()), unfinished_});
     total_.prompt_tokens += static_cast<int>(parts_.back().stream.prompt().size());
     unfinished_ += count;
   }
@@ -25,6 +44,8 @@ std::optional<Output> Generation::next(std::chrono::milliseconds timeout) {
     const bool counts_prompt = output->choice == 0;
     output->choice += part.first_choice;
     account(*output, counts_prompt);
+    if (whole_calls_) output->call_parts.clear();
+    if (hides_reasoning_) output->reply.reasoning.clear();
   }
   return output;
 }

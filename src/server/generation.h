@@ -4,16 +4,17 @@
 #include <optional>
 #include <vector>
 
-#include "lockstep/engine.h"
+#include "server/protocol.h"
 
 namespace lockstep {
 
 // The requests of one job, as one stream of outputs. They run together and are read in turn.
 class Generation {
  public:
-  // Throws RequestError, and then none of them runs.
-  Generation(Engine& engine, std::vector<Request> requests);
+  // Takes the job's requests. Throws an Error, and then none of them runs.
+  Generation(Engine& engine, Job& job);
 
+  std::span<const int32_t> first_prompt() const { return parts_.front().stream.prompt(); }
   int choices() const { return static_cast<int>(usage_.size()); }
   bool done() const { return unfinished_ == 0; }
   // Empty when the time is up.
@@ -35,6 +36,8 @@ class Generation {
 
   void account(const Output& output, bool counts_prompt);
 
+  const bool whole_calls_;
+  const bool hides_reasoning_;
   std::vector<Part> parts_;
   size_t current_ = 0;
   std::vector<Usage> usage_;  // by choice

@@ -1,7 +1,9 @@
 #include "server/json_text.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "text/json_field.h"
 #include "text/python_json.h"
 #include "text/utf8.h"
 
@@ -55,6 +57,19 @@ JsonText json_integers(std::span<const int32_t> items) {
   JsonText array = json_array();
   for (const int32_t item : items) array.push(item);
   return array;
+}
+
+JsonText with_defaults(const JsonField& object, std::initializer_list<JsonMember> defaults) {
+  JsonText merged = json_object();
+  for (const auto& [key, value] : object.members()) {
+    if (value.present() || std::ranges::count(defaults, key, &JsonMember::key) == 0) {
+      merged.add(key, JsonText::verbatim(value.python_json()));
+    }
+  }
+  for (const JsonMember& member : defaults) {
+    if (!object[member.key].present()) merged.add(member.key, member.value);
+  }
+  return merged;
 }
 
 JsonText string_or_null(std::string_view value) {

@@ -10,6 +10,8 @@
 
 namespace lockstep {
 
+class JsonField;
+
 // A JSON value, kept as its text. A reply is only ever appended to, so it needs no tree.
 class JsonText {
  public:
@@ -48,6 +50,8 @@ struct JsonMember {
 JsonText json_object(std::initializer_list<JsonMember> members = {});
 JsonText json_array(std::initializer_list<JsonText> items = {});
 JsonText json_integers(std::span<const int32_t> items);
+// The members of `object`, which may be absent, and those of `defaults` that it lacks.
+JsonText with_defaults(const JsonField& object, std::initializer_list<JsonMember> defaults);
 // Null for an empty string.
 JsonText string_or_null(std::string_view value);
 

@@ -25,6 +25,7 @@ void write_statistics(const Statistics& engine, std::string& out) {
   write("num_preemptions_total", engine.preemptions, "Choices sent back to the queue.");
 
   write("prompt_tokens_total", engine.prompt_tokens, "Prompt tokens, cached or not.");
+  write("prefix_cache_queries_total", engine.prompt_tokens, "Prompt tokens looked up.");
   write("prefix_cache_hits_total", engine.cached_tokens, "Prompt tokens not computed again.");
   write("prefix_cache_disk_hits_total", engine.cached_tokens_from_disk, "Hits read from disk.");
   write("generation_tokens_total", engine.completion_tokens, "Tokens generated.");
@@ -68,9 +69,14 @@ void Metrics::Histogram::write(std::string_view name, std::string_view help,
 void Metrics::count(const Record& record) {
   const std::lock_guard lock(mutex_);
   ++requests_[{record.route, record.status}];
+  if (record.usage && record.status == 200) {
+    ++successes_[record.finish == Finish::kLength ? "length" : "stop"];
+  }
   if (!record.usage || record.usage->completion_tokens == 0) return;
   const Usage& usage = *record.usage;
   queue_time_.observe(usage.start_seconds);
+  prefill_time_.observe(usage.first_token_seconds - usage.start_seconds);
+  decode_time_.observe(usage.total_seconds - usage.first_token_seconds);
   first_token_.observe(usage.first_token_seconds);
   latency_.observe(usage.total_seconds);
   if (usage.completion_tokens > 1) {
@@ -79,7 +85,7 @@ void Metrics::count(const Record& record) {
   }
 }
 
-std::string Metrics::text(const Statistics& engine) const {
+std::string Metrics::text(const Statistics& engine, std::string_view prefix) const {
   std::string out;
   write_statistics(engine, out);
   const std::lock_guard lock(mutex_);
@@ -88,11 +94,24 @@ std::string Metrics::text(const Statistics& engine) const {
     out += fmt::format("lockstep_http_requests_total{{route=\"{}\",status=\"{}\"}} {}\n",
                        labels.first, labels.second, count);
   }
+  declare("request_success_total", "counter", "Requests that were answered in full.", out);
+  for (const auto& [reason, count] : successes_) {
+    out +=
+        fmt::format("lockstep_request_success_total{{finished_reason=\"{}\"}} {}\n", reason, count);
+  }
+  prefill_time_.write("request_prefill_time_seconds", "From the first step to the first token.",
+                      out);
+  decode_time_.write("request_decode_time_seconds", "From the first token to the last.", out);
   queue_time_.write("request_queue_time_seconds", "From submission to the first step.", out);
   first_token_.write("time_to_first_token_seconds", "From submission to the first token.", out);
   token_time_.write("request_time_per_output_token_seconds", "A request's mean, after the first.",
                     out);
   latency_.write("e2e_request_latency_seconds", "From submission to the last token.", out);
+
+  constexpr std::string_view kOwnPrefix = "lockstep_";
+  for (size_t at = 0; (at = out.find(kOwnPrefix, at)) != std::string::npos; at += prefix.size()) {
+    out.replace(at, kOwnPrefix.size(), prefix);
+  }
   return out;
 }
 

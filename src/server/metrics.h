@@ -15,7 +15,7 @@ namespace lockstep {
 class Metrics {
  public:
   void count(const Record& record);
-  std::string text(const Statistics& engine) const;
+  std::string text(const Statistics& engine, std::string_view prefix = "lockstep_") const;
 
  private:
   class Histogram {
@@ -34,7 +34,10 @@ class Metrics {
 
   mutable std::mutex mutex_;
   std::map<std::pair<std::string, int>, uint64_t> requests_;  // by route and status
+  std::map<std::string_view, uint64_t> successes_;            // by the reason for finishing
   Histogram queue_time_;
+  Histogram prefill_time_;
+  Histogram decode_time_;
   Histogram first_token_;
   Histogram token_time_;
   Histogram latency_;

@@ -3,6 +3,7 @@
 // What an adapter is: a function that turns a request's JSON into a Job, and a ReplyWriter that
 // turns the engine's outputs into that protocol's JSON.
 
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -12,19 +13,26 @@
 #include "lockstep/engine.h"
 #include "server/api_error.h"
 #include "server/json_text.h"
+#include "server/request_defaults.h"
 #include "text/json_field.h"
 
 namespace lockstep {
 
+class ResponseStore;
+
 struct ServedModel {
   std::string name;
   Engine& engine;
+  RequestDefaults defaults{};  // with the model's chat format
+  std::string fingerprint{};
+  ResponseStore* store = nullptr;
 };
 
 // Server-sent events that have yet to be sent.
 class Events {
  public:
-  void add(std::string_view data) { text_.append("data: ").append(data).append("\n\n"); }
+  // `data` is JSON on one line, or a word.
+  void add(std::string_view data);
   void add(std::string_view name, const JsonText& data) {
     text_.append("event: ").append(name).append("\n");
     add(data.text());
@@ -39,6 +47,9 @@ class Events {
 class ReplyWriter {
  public:
   virtual ~ReplyWriter() = default;
+
+  // Comes first, with the tokens of the job's first prompt.
+  virtual void note_prompt(std::span<const int32_t> /*prompt*/) {}
 
   // Each of `choices` is all the outputs of one choice, joined.
   virtual JsonText whole(std::span<const Output> choices, const Usage& total) = 0;
@@ -59,7 +70,15 @@ struct Job {
   std::vector<Request> requests;
   bool stream = false;
   std::unique_ptr<ReplyWriter> writer;
+
+  bool whole_calls = false;  // Each call comes in one part.
+  bool hides_reasoning = false;
+  // For errors: what this request calls the fields that the engine knows by another name.
+  std::map<std::string, std::string> field_names{};
 };
+
+// The parts in which a stream tells of an output's calls.
+std::vector<CallPart> call_parts_of(const Output& output);
 
 // `prefix` and 24 random letters and digits.
 std::string new_id(std::string_view prefix);

@@ -10,7 +10,7 @@ namespace lockstep {
 JsonText answer_tokenize(const JsonField& request, const ServedModel& model) {
   const std::vector<int32_t> tokens =
       std::visit([&](const auto& input) { return model.engine.tokenize(input); },
-                 read_tokenize_request(request, model.engine.info().chat_format));
+                 read_tokenize_request(request, model.defaults.chat));
   return json_object({{"tokens", json_integers(tokens)}, {"count", tokens.size()}});
 }
 
@@ -22,13 +22,13 @@ JsonText answer_detokenize(const JsonField& request, const ServedModel& model) {
 }
 
 JsonText answer_count_tokens(const JsonField& request, const ServedModel& model) {
-  const Conversation conversation = read_messages_request(request, model.engine.info().chat_format);
+  const Conversation conversation = read_messages_request(request, model.defaults.chat);
   return json_object({{"input_tokens", model.engine.tokenize(conversation).size()}});
 }
 
 JsonText answer_input_tokens(const JsonField& request, const ServedModel& model) {
   const Conversation conversation =
-      read_responses_request(request, model.engine.info().chat_format);
+      read_responses_request(request, model.defaults.chat, model.store);
   return json_object({{"object", "response.input_tokens"},
                       {"input_tokens", model.engine.tokenize(conversation).size()}});
 }

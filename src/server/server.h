@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lockstep/engine.h"
+#include "server/request_defaults.h"
 
 namespace lockstep {
 
@@ -25,6 +26,10 @@ struct ServerOptions {
   double idle_timeout = 120;       // for a client that neither sends nor reads
   double keep_alive_interval = 5;  // the longest silence in a reply
   double shutdown_timeout = 5;     // how long running requests may go on after a signal
+
+  RequestDefaults defaults{};
+  uint64_t response_store_size = uint64_t{64} << 20;
+  std::string metrics_prefix = "lockstep_";
 };
 
 // Listens, calls `load`, and serves until SIGTERM or SIGINT; then destroys the engine. Listening

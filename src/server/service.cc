@@ -1,6 +1,7 @@
 #include "server/service.h"
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "server/anthropic/messages.h"
@@ -11,6 +12,7 @@
 #include "server/page.h"
 #include "server/queries.h"
 #include "server/relay.h"
+#include "text/control_tokens.h"
 #include "text/utf8.h"
 
 namespace lockstep {
@@ -32,7 +34,7 @@ void respond_with_error(const ApiError& error, const RequestHead& head, HttpExch
 
 // Without Access-Control-Allow-Origin, a browser takes this as a refusal.
 void answer_preflight(const RequestHead& head, HttpExchange& exchange) {
-  exchange.add_header("Access-Control-Allow-Methods", "GET, POST");
+  exchange.add_header("Access-Control-Allow-Methods", "GET, POST, DELETE");
   exchange.add_header("Access-Control-Allow-Headers",
                       head.header("access-control-request-headers"));
   exchange.add_header("Access-Control-Max-Age", "600");
@@ -45,6 +47,22 @@ bool wants_error_in_stream(const ApiError& error, const RequestHead& head) {
          lower_case(head.header("user-agent")).starts_with("codex");
 }
 
+// The server's defaults change replies too.
+std::string system_fingerprint(const Engine& engine, const RequestDefaults& defaults) {
+  const ChatSettings& chat = defaults.chat;
+  const std::string sources =
+      fmt::format("{} {} {} {} {} {} {}", engine.fingerprint(), chat.template_kwargs,
+                  chat.sort_tool_keys, chat.trim_tools, chat.skip_builtin_tools,
+                  defaults.generation_config, defaults.thinking_token_budget.value_or(-1));
+  return fmt::format("fp_{:016x}", checksum(std::as_bytes(std::span(sources))));
+}
+
+constexpr std::string_view kResponsesFolder = "/v1/responses/";
+
+ApiError no_such_response(std::string_view id) {
+  return {404, "not_found", fmt::format("the response {} {}", excerpt(id), kNotStored)};
+}
+
 }  // namespace
 
 struct Service::Route {
@@ -55,10 +73,17 @@ struct Service::Route {
 };
 
 Service::Service(const ServerOptions& options, bool on_loopback)
-    : options_(options), access_(options, on_loopback) {}
+    : options_(options), access_(options, on_loopback), responses_(options.response_store_size) {}
 
 void Service::start(Engine& engine) {
-  model_.emplace(ServedModel{options_.served_model_name, engine});
+  RequestDefaults defaults = options_.defaults;
+  defaults.chat.format = engine.info().chat_format;
+  model_.emplace(ServedModel{options_.served_model_name, engine, defaults,
+                             system_fingerprint(engine, defaults), &responses_});
+  for (const std::string_view name : {kUserToken, kAssistantToken}) {
+    const std::vector<int32_t> tokens = engine.tokenize(name);
+    if (tokens.size() == 1) turn_marks_.push_back(tokens.front());
+  }
   ready_ = true;
 }
 
@@ -101,16 +126,25 @@ const Service::Route& Service::find_route(Call& call) {
       {"POST", "/v1/completions", &Service::generate<completions_job>},
       {"POST", "/v1/chat/completions", &Service::generate<chat_completions_job>},
       {"POST", "/v1/responses", &Service::generate<responses_job>},
+      {"POST", "/v1/responses/compact", &Service::generate<compaction_job>},
       {"POST", "/v1/messages", &Service::generate<messages_job>},
+      {"GET", kResponsesFolder, &Service::show_response},
+      {"DELETE", kResponsesFolder, &Service::delete_response},
   };
   const RequestHead& head = call.head;
+  std::string methods;
   for (const Route& route : kRoutes) {
     const bool is_folder = route.path != "/" && route.path.ends_with('/');
     if (is_folder ? !head.path.starts_with(route.path) : head.path != route.path) continue;
+    if (!methods.empty() && call.record.route != route.path) break;
     call.record.route = route.path;
     if (route.method == (head.method == "HEAD" ? "GET" : head.method)) return route;
-    call.exchange.add_header("Allow", route.method);
-    throw ApiError(405, "method_not_allowed", fmt::format("{} takes {}", route.path, route.method));
+    methods.append(methods.empty() ? "" : ", ").append(route.method);
+  }
+  if (!methods.empty()) {
+    call.exchange.add_header("Allow", methods);
+    throw ApiError(405, "method_not_allowed",
+                   fmt::format("{} takes {}", call.record.route, methods));
   }
   throw ApiError(404, "not_found",
                  fmt::format("there is no route {}; OpenAI's clients need a base URL that ends in "
@@ -161,7 +195,30 @@ void Service::show_health(Call& call) {
 
 void Service::show_metrics(Call& call) {
   call.exchange.respond(200, "text/plain; version=0.0.4; charset=utf-8",
-                        metrics_.text(model().engine.statistics()));
+                        metrics_.text(model().engine.statistics(), options_.metrics_prefix));
+}
+
+void Service::show_response(Call& call) {
+  const std::string id = call.head.path.substr(kResponsesFolder.size());
+  if (id.find('/') != std::string::npos) {
+    throw ApiError(404, "not_found", "a stored response has no routes below it; get it whole");
+  }
+  const auto stored = responses_.find_response(id);
+  if (!stored) throw no_such_response(id);
+  call.exchange.respond(200, kJsonType, stored->json);
+}
+
+void Service::delete_response(Call& call) {
+  const std::string id = call.head.path.substr(kResponsesFolder.size());
+  if (!responses_.erase_response(id)) throw no_such_response(id);
+  call.exchange.respond(
+      200, kJsonType, json_object({{"id", id}, {"object", "response"}, {"deleted", true}}).text());
+}
+
+void Service::log_near_miss(std::span<const int32_t> prompt, const std::string& salt) {
+  if (const std::optional<NearMiss> miss = recent_prompts_.add(prompt, salt)) {
+    log_info("{}", describe_near_miss(*miss, prompt, turn_marks_));
+  }
 }
 
 template <JsonText (*describe)(const ServedModel&)>
@@ -196,8 +253,11 @@ void Service::run(Job (*read_job)(const JsonField&, const ServedModel&), Call& c
     bodies_.with_body(call.exchange, [&](const JsonField& body) {
       body["model"].string_or("");  // Any name means the one model.
       job = read_job(body, served);
+      const std::string salt = job.requests.front().cache_salt;
       // This tokenizes, which takes more memory than the body does.
-      generation.emplace(served.engine, std::move(job.requests));
+      generation.emplace(served.engine, job);
+      job.writer->note_prompt(generation->first_prompt());
+      log_near_miss(generation->first_prompt(), salt);
     });
     const auto relay = job.stream ? relay_stream : relay_whole;
     relay(*generation, *job.writer, call.exchange, options_.keep_alive_interval);

@@ -1,6 +1,7 @@
 lockstep_library(text
   SOURCES
     json_field.cc python_json.cc utf8.cc
+    chat/content_parts.cc chat/thinking_fields.cc chat/tool_set.cc
     chat/chat_request.cc chat/dsml_reader.cc chat/prompt_format.cc chat/prompt_texts.cc
     chat/prompt_writer.cc chat/python_constants.cc chat/reply_parser.cc chat/tokenize_request.cc
     chat/format_choice.cc chat/tool_names.cc chat/turns.cc

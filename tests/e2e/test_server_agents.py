@@ -62,9 +62,9 @@ def whole_pages(tokens):
 
 @pytest.fixture(scope="module")
 def narrow():
-    """One request at a time, in small steps, with frequent keep-alive events."""
+    """One request at a time, in small steps, with frequent keep-alives and whole calls."""
     flags = ("--max-num-seqs", 1, "--max-num-batched-tokens", 16, "--keep-alive-interval", 0.002)
-    with Server(*flags) as server:
+    with Server(*flags, "--whole-tool-calls") as server:
         yield server
 
 
@@ -171,15 +171,15 @@ def test_text_that_might_have_been_markup_is_flushed(server, text):
 
 
 @pytest.mark.parametrize("route", CONVERSATION_ROUTES)
-def test_a_cut_off_call_is_not_offered(server, route):
+def test_a_cut_off_call_is_not_offered(narrow, route):
     def request(limit):
         return request_for(route, ASK_WEATHER, limit, tools=[TOOL_OF[route](WEATHER)])
 
-    full = whole(server, route, request(200))
+    full = whole(narrow, route, request(200))
     assert full.calls == [("get_weather", {"city": "Paris"})]
     offered = []
     for limit in range(1, full.tokens, 2):
-        reply = streamed(server, route, request(limit))
+        reply = streamed(narrow, route, request(limit))
         assert reply.cut_off
         assert "DSML" not in reply.reasoning + reply.content
         assert reply.calls in ([], full.calls)
@@ -408,7 +408,7 @@ def test_claude_code_is_served(server):
         "context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
     }
     assert streamed(server, MESSAGES, request).tokens > 0
-    status, body = server.ask(MESSAGES, request | {"messages": request["messages"][:1]})
+    status, body = server.ask(MESSAGES, request | {"messages": [user([image])]})
     assert (status, "reads only text" in body["error"]["message"]) == (400, True)
 
 
@@ -490,9 +490,6 @@ def test_a_hopeless_prompt_is_given_up_wherever_its_text_is(place):
 
 
 def test_tools_that_could_never_be_called_are_refused(server):
-    custom = {"type": "custom", "custom": {"name": "shell"}}
-    status, body = server.ask(CHAT, request_for(CHAT, tools=[custom]))
-    assert (status, body["error"]["param"]) == (400, "tools[0]")
     inner = {"type": "namespace", "name": "b", "tools": []}
     outer = {"type": "namespace", "name": "a", "tools": [inner]}
     status, body = server.ask(RESPONSES, request_for(RESPONSES, tools=[outer]))

@@ -172,11 +172,15 @@ BAD_EVERYWHERE = {
     "logit_bias": [[], {"x": 1}, {"99999999": 1}, {"5": 101}],
     "presence_penalty": [3],
     "stop_token_ids": [[-1], 5],
+    "grammar": ['root ::= "a"'],
+    "bad_words": [["a"]],
+    "structured_outputs": [{"grammar": "a"}, {"json": {"type": 5}}],
+    "cache_salt": [5, "x" * 1025],
 }
 BAD_BY_ROUTE = {
     COMPLETIONS: {
         "prompt": [None, "", [], 5, [1, "a"], [[1], [10**9]], [1.5]],
-        "max_tokens": [-1, "5", 1.5],
+        "max_tokens": [-2, "5", 1.5],
         "n": [0, 129],
         "logprobs": [-1, 101, True],
         "stop": [5, [5], ["x"] * 257, "x" * 5000],
@@ -185,7 +189,7 @@ BAD_BY_ROUTE = {
     },
     CHAT: {
         "messages": [None, [], "Hi", [5], [{"content": "Hi"}], [user(5)]],
-        "max_tokens": [0, -1],
+        "max_tokens": [0, -2],
         "top_logprobs": [3, 101],
         "tools": [{}, [{"type": "function"}]],
         "tool_choice": ["required", "always"],
@@ -201,9 +205,9 @@ BAD_BY_ROUTE = {
     },
     MESSAGES: {
         "messages": [None, [], [user(None)], [user([{"type": "text"}])]],
-        "max_tokens": [None, -1],
+        "max_tokens": [None, -2],
         "system": [5],
-        "thinking": [True, {"type": "deep"}],
+        "thinking": [1, {"type": "deep"}],
         "tool_choice": ["auto", {"type": "any"}],
         "stop_sequences": [[5]],
     },

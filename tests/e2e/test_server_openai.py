@@ -302,11 +302,11 @@ def test_responses_reasoning_returns_through_encrypted_content(server):
     assert length_with(reasoning | {"content": None}) == length_with(reasoning) > length_with()
 
 
-def test_responses_refuse_stored_state(client):
+def test_responses_refuse_unknown_ids(client):
     with pytest.raises(openai.BadRequestError) as refusal:
         client.responses.create(input="Hi", previous_response_id="resp_1", **GREEDY)
     assert refusal.value.param == "previous_response_id"
-    with pytest.raises(openai.BadRequestError, match="stored state"):
+    with pytest.raises(openai.BadRequestError, match="store: false"):
         client.responses.create(input=[{"id": "msg_1"}], **GREEDY)
 
 

@@ -112,6 +112,29 @@ TEST_F(ConstraintTest, SamplesFollowTheResponseSchema) {
   EXPECT_GT(contents.size(), 1U);
 }
 
+TEST_F(ConstraintTest, ABudgetEndsTheReasoningAndTheSchemaTakesOver) {
+  for (const int budget : {0, 5}) {
+    Request request = ask({.thinking = true, .response_schema = kSchema});
+    request.sampling.n = 2;
+    request.sampling.thinking_token_budget = budget;
+    request.sampling.logit_bias = {{id("</think>"), -100}};
+    for (const Sample& one : sample(request)) {
+      EXPECT_EQ(one.tokens.at(budget).id, id("</think>"));
+      expect_valid(one.reply.content);
+    }
+  }
+}
+
+TEST_F(ConstraintTest, NoCallOpensIfNoToolIsCallable) {
+  Request request = ask({.tools = {{.name = "weather", .callable = false}}});
+  request.sampling.n = 2;
+  request.sampling.max_tokens = 24;
+  request.sampling.logit_bias = {{id("｜DSML｜"), 100}};
+  for (const Sample& one : sample(request)) {
+    EXPECT_EQ(std::ranges::count(one.tokens, id("｜DSML｜"), &Token::id), 0);
+  }
+}
+
 TEST_F(ConstraintTest, JsonObjectGivesAnObject) {
   Request request = ask({.response_schema = kJsonObject});
   request.sampling.logit_bias = {{id("\""), 5}, {id("}"), 1}, {id("]"), 2}};

@@ -84,7 +84,8 @@ Tokenizer tokenizer_with_system_token() {
 }
 
 // The demo model is V4, so in V4.1's format a request goes only as far as its prompt.
-void check_v41_prompt(Conversation (*read)(const JsonField&, ChatFormat), const JsonField& body) {
+void check_v41_prompt(Conversation (*read)(const JsonField&, const ChatSettings&),
+                      const JsonField& body) {
   static const Tokenizer tokenizer = tokenizer_with_system_token();
   static const PromptFormat format(ChatFormat::kV41, tokenizer, texts_in(LOCKSTEP_DEMO_MODEL));
   Conversation conversation;
@@ -106,7 +107,13 @@ void answer_route(unsigned route, const JsonField& body) {
       answer_tokenize, answer_detokenize, answer_count_tokens, answer_input_tokens};
   if (route == 0) check_v41_prompt(read_chat_completions_request, body);
   if (route == 2) check_v41_prompt(read_messages_request, body);
-  if (route == 3) check_v41_prompt(read_responses_request, body);
+  if (route == 3) {
+    check_v41_prompt(
+        [](const JsonField& request, const ChatSettings& settings) {
+          return read_responses_request(request, settings);
+        },
+        body);
+  }
   if (route < 4) {
     check_job(kJobs[route](body, demo().served));
   } else {
@@ -192,9 +199,29 @@ Target request_target() {
            "0"s + kNamespaceSeed, "1"s + kCompletionsSeed, "2"s + kMessagesSeed,
            "3"s + kResponsesSeed, R"(4{"prompt":"Hi<think>","add_special_tokens":false})",
            "4"s + kChatSeed, R"(5{"tokens":[0,200,1535]})", "6"s + kMessagesSeed},
-          {"<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>", "｜DSML｜", "\\ud83d", "\\u0000",
-           "refusal", "item_reference", "previous_response_id", "continue_final_message", "suffix",
-           "any", "disabled", "title", "::"}};
+          {"<｜begin▁of▁sentence｜>",
+           "<｜end▁of▁sentence｜>",
+           "｜DSML｜",
+           "\\ud83d",
+           "\\u0000",
+           "refusal",
+           "item_reference",
+           "previous_response_id",
+           "continue_final_message",
+           "suffix",
+           "tool_search_output",
+           "tool_reference",
+           "tool_name",
+           "defer_loading",
+           "shell_call",
+           "apply_patch",
+           "structured_outputs",
+           "choice",
+           "file_data",
+           "any",
+           "disabled",
+           "title",
+           "::"}};
 }
 
 }  // namespace lockstep::fuzz

@@ -12,14 +12,18 @@ namespace lockstep::testing {
 namespace {
 
 using enum ChatFormat;
-using Reader = Conversation (*)(const JsonField&, ChatFormat);
+using Reader = Conversation (*)(const JsonField&, const ChatSettings&);
+
+Conversation read_unstored(const JsonField& request, const ChatSettings& settings) {
+  return read_responses_request(request, settings);
+}
 
 Conversation translate(Reader reader, const std::string& request, ChatFormat format) {
   return reader(JsonDocument(request, "the request").root(), format);
 }
 
 Conversation with_responses_tools(const std::string& tools, ChatFormat format) {
-  return translate(read_responses_request, R"({"input": "q", "tools": [)" + tools + "]}", format);
+  return translate(read_unstored, R"({"input": "q", "tools": [)" + tools + "]}", format);
 }
 
 TEST(Requests, EachProtocolTakesNumericEffortsForV41Alone) {
@@ -31,8 +35,7 @@ TEST(Requests, EachProtocolTakesNumericEffortsForV41Alone) {
   constexpr Protocol kProtocols[] = {
       {read_chat_completions_request,
        R"({{"messages": [{{"role": "user"}}], "reasoning_effort": {}}})", "`reasoning_effort`"},
-      {read_responses_request, R"({{"input": "q", "reasoning": {{"effort": {}}}}})",
-       "`reasoning.effort`"},
+      {read_unstored, R"({{"input": "q", "reasoning": {{"effort": {}}}}})", "`reasoning.effort`"},
       {read_messages_request,
        R"({{"messages": [{{"role": "user", "content": "q"}}], "thinking": {{"type": "enabled"}},
            "output_config": {{"effort": {}}}}})",
@@ -63,13 +66,13 @@ TEST(Requests, TheHighestNumberGetsTheTokenLimitOfMax) {
   EXPECT_EQ(limit(100), 131072);
 }
 
-TEST(Requests, LeadingInstructionsNeedABlankLineOnlyWhereTheyHaveNoMark) {
+TEST(Requests, ALeadingDeveloperGivesInstructions) {
   const std::string request = R"({"messages": [{"role": "system", "content": "s"},
       {"role": "developer", "content": "d"}, {"role": "user", "content": "q"}]})";
   for (const ChatFormat format : {kV4, kV41}) {
     const Message second = translate(read_chat_completions_request, request, format).messages.at(1);
     EXPECT_EQ(second.role, Role::kSystem);
-    EXPECT_EQ(second.content, format == kV4 ? "\n\nd" : "d");
+    EXPECT_EQ(second.content, "d");
   }
 }
 
@@ -80,10 +83,11 @@ TEST(Requests, ResponsesSpellsANamespaceAsTheFormatDoes) {
       "tool_choice": {"type": "function", "namespace": "fs", "name": "ls"},
       "input": [{"type": "function_call", "namespace": "fs", "name": "rm"}]})";
   for (const ChatFormat format : {kV4, kV41}) {
-    const Conversation conversation = translate(read_responses_request, request, format);
-    ASSERT_EQ(conversation.tools.size(), 1U);
+    const Conversation conversation = translate(read_unstored, request, format);
+    ASSERT_EQ(conversation.tools.size(), 2U);
+    EXPECT_FALSE(conversation.tools[1].callable);
     EXPECT_EQ(conversation.tools[0].name, format == kV4 ? "fs__ls" : "fs::ls");
-    EXPECT_EQ(conversation.tools[0].description, format == kV4 ? "Lists." : "Files.\nLists.");
+    EXPECT_EQ(conversation.tools[0].description, "Files.\nLists.");
     EXPECT_EQ(conversation.messages.at(0).tool_calls.at(0).name,
               format == kV4 ? "fs__rm" : "fs::rm");
   }

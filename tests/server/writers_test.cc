@@ -40,6 +40,38 @@ TEST(ResponsesWriter, GivesCallsBackAsTheyWereDeclared) {
   EXPECT_NE(items[2]["call_id"].string(), items[3]["call_id"].string());
 }
 
+TEST(ResponsesWriter, StreamsFreeTextAndMarksACutOffCall) {
+  const auto writer = make_responses_writer({json_object(), {{"edit", {"edit", "", true}}}});
+  Events events;
+  for (const CallPart& part : std::vector<CallPart>{
+           {"edit", "{"}, {"", R"("input": "a\n)"}, {"", R"(\"")"}, {"", "}", true}, {"f", "{"}}) {
+    writer->add({.call_parts = {part}}, {}, events);
+  }
+  writer->keep_alive(events);
+  writer->add({.finish = Finish::kLength}, {}, events);
+  const std::string text = events.take();
+  const std::vector<std::string> expected = {"response.output_item.added",
+                                             R"(response.custom_tool_call_input.delta"a\n")",
+                                             R"(response.custom_tool_call_input.delta"\"")",
+                                             "response.custom_tool_call_input.done",
+                                             "response.output_item.done",
+                                             "response.output_item.added",
+                                             R"(response.function_call_arguments.delta"{")",
+                                             R"(response.function_call_arguments.delta"")",
+                                             "response.function_call_arguments.done",
+                                             "response.output_item.done"};
+  EXPECT_EQ(outline(text, "delta"), expected);
+  const std::vector<std::string> items = outline(text, "item");
+  EXPECT_NE(items.at(4).find(R"("status": "completed")"), std::string::npos);
+  EXPECT_NE(items.back().find(R"("status": "incomplete")"), std::string::npos);
+}
+
+TEST(Events, HoldNothingThatAReaderTakesForALineBreak) {
+  Events events;
+  events.add(JsonText("a\u2028\u2029\xC2\x85\u2026\u00A9\r").text());
+  EXPECT_EQ(events.take(), "data: \"a\\u2028\\u2029\\u0085\u2026\u00A9\\r\"\n\n");
+}
+
 TEST(MessagesWriter, KeepsAliveInsideTheBlockOfEachCall) {
   const auto writer = make_messages_writer("model", true, 100);
   Events events;

@@ -23,6 +23,12 @@ TEST(ChatRequest, ThinkingFieldsAndTheirPrecedence) {
       {R"("chat_template_kwargs": {"enable_thinking": false})", "[B][U]q[A][/T]"},
       {R"("chat_template_kwargs": {"thinking": true, "reasoning_effort": "ultra"})",
        "[B]HARDER [U]q[A][T]"},
+      {R"("enable_thinking": false)", "[B][U]q[A][/T]"},
+      {R"("think": false, "thinking": true)", "[B]HARD [U]q[A][T]"},
+      {R"("think": "low")", "[B][U]q[A][T]"},
+      {R"("reasoning": {"enabled": false})", "[B][U]q[A][/T]"},
+      {R"("reasoning": {"effort": "max"}, "model": "deepseek-chat")", "[B]HARDER [U]q[A][T]"},
+      {R"("model": "deepseek-chat")", "[B][U]q[A][/T]"},
       {R"("add_generation_prompt": false)", "[B]HARD [U]q"}};
   const ToyModel model;
   for (const auto* test : kCases)
@@ -43,14 +49,41 @@ TEST(ChatRequest, ToolsAreNormalisedAndChosen) {
   const std::string both = "[B]\n\nTOOLS [D] " + f + "\n" + g + " END[U]q[A][/T]";
   EXPECT_EQ(with_choice("\"auto\""), both);
   EXPECT_EQ(with_choice("\"required\""), both + "\n\n<[D]tool_calls>\n");
-  EXPECT_EQ(with_choice("\"none\""), "[B][U]q[A][/T]");
+  EXPECT_EQ(with_choice("\"none\""), both);
   EXPECT_EQ(with_choice(R"({"type": "function", "function": {"name": "g"}})"),
-            "[B]\n\nTOOLS [D] " + g + " END[U]q[A][/T]\n\n<[D]tool_calls>\n");
+            both + "\n\n<[D]tool_calls>\n");
   const std::string only_f = R"({"type": "allowed_tools", "allowed_tools": {
       "tools": [{"type": "function", "function": {"name": "f"}}], "mode": )";
-  EXPECT_EQ(with_choice(only_f + R"("auto"}})"), "[B]\n\nTOOLS [D] " + f + " END[U]q[A][/T]");
-  EXPECT_EQ(with_choice(only_f + R"("required"}})"),
-            "[B]\n\nTOOLS [D] " + f + " END[U]q[A][/T]\n\n<[D]tool_calls>\n");
+  EXPECT_EQ(with_choice(only_f + R"("auto"}})"), both);
+  EXPECT_EQ(with_choice(only_f + R"("required"}})"), both + "\n\n<[D]tool_calls>\n");
+}
+
+TEST(ChatRequest, AChoiceBarsTheOtherToolsOrTrimsThem) {
+  const JsonDocument request(question_with(R"("tool_choice": {"function": {"name": "g"}},
+      "tools": [{"function": {"name": "f"}}, {"function": {"name": "g"}}])"),
+                             "the request");
+  ChatSettings settings;
+  const std::vector<Tool> kept = read_chat_request(request.root(), settings).tools;
+  ASSERT_EQ(kept.size(), 2U);
+  EXPECT_FALSE(kept[0].callable);
+  EXPECT_TRUE(kept[1].callable);
+  settings.trim_tools = true;
+  const std::vector<Tool> trimmed = read_chat_request(request.root(), settings).tools;
+  ASSERT_EQ(trimmed.size(), 1U);
+  EXPECT_EQ(trimmed[0].name, "g");
+}
+
+TEST(ChatRequest, TextReachesThePromptWhereverItIs) {
+  EXPECT_EQ(ToyModel().render(R"({"chat_template_kwargs": {"drop_thinking": false},
+      "reasoning_effort": "low", "messages": [
+      {"role": "assistant", "content": [{"type": "thinking", "thinking": "r"}], "refusal": "no"},
+      {"role": "function", "content": "t"},
+      {"role": "assistant", "content": "x"},
+      {"role": "user", "content": [
+          {"type": "file", "file": {"filename": "a.txt", "file_data": "data:text/plain;base64,77u/w6k="}},
+          {"type": "file", "file": {"file_data": "JVBERi0x"}}]}]})"),
+            "[B][A][T]r[/T]no[E][U]<tool_result>t</tool_result>[A][T][/T]x[E]"
+            "[U]a.txt\n\né\n\n[Unsupported file][A][T]");
 }
 
 TEST(ChatRequest, ResponseFormats) {
@@ -114,7 +147,7 @@ TEST(TokenizeRequest, ErrorsNameTheField) {
        "`messages[0].content[0].type`"},
       {R"({"messages": [{"role": "user", "prefix": true}]})", "`messages[0].prefix`"},
       {R"({"messages": [{"role": "user", "task": "User"}]})", "`messages[0].task`"},
-      {question_with(R"("thinking": true)"), "`thinking` must be an object"},
+      {question_with(R"("thinking": 1)"), "`thinking` must be an object"},
       {question_with(R"("reasoning_effort": "huge")"), "`reasoning_effort`"},
       {question_with(R"("tools": [{"function": {}}])"), "`tools[0].function.name`"},
       {question_with(R"("tool_choice": "required")"), "`tool_choice`"},

@@ -60,8 +60,12 @@ SCHEMA {"X": 1}[U]X[A][T]X[/T]X
 }
 
 TEST_F(PromptFormatTest, AStretchIsEncodedWhole) {
-  chat.messages = {{Role::kSystem, "a"}, {Role::kSystem, "a"}};
-  EXPECT_EQ(prompt().tokens, (Tokens{kToyBos, kAa}));
+  // The effort text ends in a space, which makes one token with the message's.
+  chat.open_reply = false;
+  chat.thinking = true;
+  chat.effort = Effort::kHigh;
+  chat.messages = {{Role::kSystem, " "}};
+  EXPECT_EQ(prompt().tokens.back(), kSpaces);
 }
 
 // A call without reasoning, an unanswered call, results out of order and an empty turn.
@@ -104,11 +108,28 @@ TEST_F(PromptFormatTest, TheBillingHeaderIsDropped) {
 TEST_F(PromptFormatTest, LaterSystemMessagesStayInPlaceAndAreAnswered) {
   chat.tools = {{"f"}};
   chat.messages = {{Role::kUser, "q"}, {Role::kSystem, "note"}};
-  const std::string first = "[B]" + tools_text + "[U]qnote[A][/T]";
+  const std::string first = "[B]" + tools_text + "[U]q\n\nnote[A][/T]";
   EXPECT_EQ(shown(), first);
   chat.messages.push_back({Role::kAssistant, "x"});
   chat.messages.push_back({Role::kSystem, "more"});
   EXPECT_EQ(shown(), first + "x[E]more[A][/T]");
+}
+
+TEST_F(PromptFormatTest, EveryAnswerIsOpenedAndNoTextsTouch) {
+  chat.messages = {{Role::kSystem, "s"}, {Role::kSystem, "t\n"}, {Role::kSystem, "u"}};
+  EXPECT_EQ(shown(), "[B]s\n\nt\n\nu[A][/T]");
+  chat.messages = {{Role::kSystem, "s"}, {Role::kAssistant, "x"}, {Role::kAssistant, "y"}};
+  EXPECT_EQ(shown(), "[B]s[A][/T]x[E][A][/T]y[E][A][/T]");
+  chat.messages = {{Role::kUser, "q"}, {Role::kLatestReminder, "r"}, {Role::kUser, "p"}};
+  EXPECT_EQ(shown(), "[B][U]q[R]r[U]p[A][/T]");
+}
+
+TEST_F(PromptFormatTest, OnlyListedToolsAreInTheSection) {
+  chat.messages = {{Role::kUser, "q"}};
+  chat.tools = {{.name = "g", .listed = false}, {.name = "f", .callable = false}};
+  EXPECT_EQ(shown(), "[B]" + tools_text + "[U]q[A][/T]");
+  chat.tools = {{.name = "g", .listed = false, .callable = false}};
+  EXPECT_EQ(shown(), "[B][U]q[A][/T]");
 }
 
 TEST_F(PromptFormatTest, RemindersAndTasksEndATurn) {
@@ -121,7 +142,7 @@ TEST_F(PromptFormatTest, RemindersAndTasksEndATurn) {
   EXPECT_EQ(prompt().reply_start, ReplyStart::kContent);
   chat.messages = {{.role = Role::kUser, .content = "q", .task = "title"},
                    {Role::kAssistant, "x", "r"}};
-  EXPECT_EQ(shown(), "[B][U]q[title]x[E]");
+  EXPECT_EQ(shown(), "[B][U]q[title]x[E][A][T]");
 }
 
 TEST_F(PromptFormatTest, APrefixIsContinued) {

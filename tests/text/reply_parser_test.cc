@@ -144,6 +144,41 @@ TEST_P(ReplyParserTest, HoldsOnlyWhatMayBeMarkupAndCountsReasoning) {
   EXPECT_EQ(parser.reasoning_tokens(), 1);
 }
 
+TEST_P(ReplyParserTest, ACallsPartsAddUpToItAndAreNoJsonBefore) {
+  for (int round = 0; round < 200; ++round) {
+    const std::string value = random_text(kFragments, 12);
+    const std::string text = block_of(
+        invoke_of("f", parameter("s", true, value) + parameter("n", false, "12") +
+                           parameter("j", false, "[" + python_json_string(value) + "]")) +
+        invoke_of("f", parameter("arguments", false, R"({"k": 1})")) + invoke_of("run", "\n"));
+    ReplyParser parser(splitter.tokenizer, GetParam(), kContent, tools);
+    Reply reply;
+    std::vector<ToolCall> joined;
+    for (const int32_t token : splitter.split(text, random)) {
+      reply += parser.push(token);
+      for (const CallPart& part : parser.take_call_parts()) {
+        if (!part.name.empty()) joined.push_back({"", part.name, ""});
+        joined.back().arguments += part.arguments;
+        if (round < 4) {
+          EXPECT_EQ(try_parse_json(joined.back().arguments) != nullptr, part.last);
+        }
+      }
+    }
+    ASSERT_EQ(reply.tool_calls.size(), 3U) << text;
+    EXPECT_EQ(joined, reply.tool_calls) << text;
+  }
+}
+
+TEST_P(ReplyParserTest, AStringIsGivenOutWhileItGrows) {
+  const std::string text = block_of(invoke_of("f", parameter("s", true, "a\n<END")));
+  ReplyParser parser(splitter.tokenizer, GetParam(), kContent, tools);
+  for (const int32_t token : splitter.tokenizer.encode(text.substr(0, text.find("END"))))
+    parser.push(token);
+  std::string seen;
+  for (const CallPart& part : parser.take_call_parts()) seen += part.name + part.arguments;
+  EXPECT_EQ(seen, R"(f{"s": "a\n)");
+}
+
 TEST_P(ReplyParserTest, HeldTextIsFlushedWhereItBelongs) {
   EXPECT_EQ(parse("a <"), (Reply{"", "a <"}));
   EXPECT_EQ(parse("a\n\n", kContent, kCutOff), (Reply{"", "a\n\n"}));

@@ -38,7 +38,7 @@ TEST_F(V41FormatTest, TheEffortAndALeadingSystemMessageShareOneMark) {
   chat.thinking = false;
   EXPECT_EQ(shown(), "[B][S]s[S]t[U]q[A][/T]");
   chat.messages = {{Role::kSystem}};
-  EXPECT_EQ(shown(), "[B][S]");
+  EXPECT_EQ(shown(), "[B][S][A][/T]");
 }
 
 TEST_F(V41FormatTest, ResultsStartNoTurnButALaterSystemMessageDoes) {
@@ -102,7 +102,7 @@ TEST_F(V41FormatTest, ABadEffortIsRefused) {
 
 TEST_F(V41FormatTest, ArgumentsMayBeAnyValueOrEncodedTwice) {
   const auto block = [](const std::string& parameter) {
-    return "[B]\n\n<[D] calls>\n<[D] invoke name=\"f\">\n<[D] parameter " + parameter +
+    return "[B][A][/T]\n\n<[D] calls>\n<[D] invoke name=\"f\">\n<[D] parameter " + parameter +
            "</[D] parameter>\n</[D] invoke>\n</[D] calls>[E]";
   };
   const auto call = [](const std::string& arguments) {
@@ -129,8 +129,10 @@ TEST_F(V41FormatTest, ANamespaceGoesBeforeTheName) {
         R"({"function": {"namespace": "n", "name": "f"}})", R"({"function": {"name": "n::f"}})",
         R"({"namespace": "n", "function": {"namespace": "n", "name": "n::f"}})"}) {
     EXPECT_EQ(with_tool(item), listing(""));
-    EXPECT_EQ(with_tool(R"({"function": {"name": "f"}}, {"function": {"name": "n::f"}})", item),
+    EXPECT_EQ(with_tool(R"({"function": {"name": "n::f"}})", item),
               listing("") + "\n\n<[D] calls>\n");
+    EXPECT_CONTAINS(error_of([&] { with_tool(R"({"function": {"name": "f"}})", item); }),
+                    "no such function");
     EXPECT_CONTAINS(with_call(item), "<[D] invoke name=\"n::f\">\n\n</[D] invoke>");
   }
   EXPECT_EQ(with_tool(R"({"namespace": {"name": "n", "description": "N"},

@@ -31,7 +31,11 @@ Finish Choice::add(const Token& token) {
 
 void Choice::show(Reply part) {
   part.content = stops_.push(part.content, usage.completion_tokens >= sampling->min_tokens);
-  if (stops_.found() != nullptr) part.tool_calls.clear();
+  if (stops_.found() != nullptr) {
+    part.tool_calls.clear();
+  } else if (parser_) {
+    for (CallPart& next : parser_->take_call_parts()) output_.call_parts.push_back(std::move(next));
+  }
   output_.reply += part;
 }
 
@@ -45,6 +49,7 @@ void Choice::deliver() {
     if (stops_.found() != nullptr && finish != Finish::kError && finish != Finish::kCancelled) {
       finish = Finish::kStopString;
       detail = *stops_.found();
+      if (sampling->include_stop_string) output_.reply.content += detail;
     }
   }
   output_.choice = index_;

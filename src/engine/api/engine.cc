@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "checkpoint/locate.h"
+#include "engine/api/fingerprint.h"
 #include "engine/api/front_end.h"
 #include "engine/api/request_checks.h"
 #include "engine/engine_core.h"
@@ -43,6 +44,7 @@ class Engine::Implementation {
     }
   }
 
+  const LoadedModel& model() const { return model_; }
   const FrontEnd& front_end() const { return front_end_; }
 
   Stream submit(Request request) {
@@ -144,6 +146,8 @@ const ModelInfo& Engine::info() const { return implementation_->front_end().info
 Statistics Engine::statistics() const { return implementation_->statistics(); }
 
 std::string Engine::fault() const { return implementation_->fault(); }
+
+std::string Engine::fingerprint() const { return fingerprint_of(implementation_->model()); }
 
 std::vector<int32_t> Engine::tokenize(std::string_view text) const {
   return implementation_->front_end().tokenizer.encode(text);

@@ -6,9 +6,11 @@
 #include "checkpoint/download.h"
 #include "engine/api/overflow.h"
 #include "engine/api/reply_filter.h"
+#include "engine/api/reply_limits.h"
 #include "engine/api/request_checks.h"
 #include "text/chat/format_choice.h"
 #include "text/chat/prompt_writer.h"
+#include "text/control_tokens.h"
 #include "text/json_field.h"
 
 namespace lockstep {
@@ -57,6 +59,12 @@ ModelInfo describe(const LoadedModel& model, const ModelTexts& texts, const Toke
           format};
 }
 
+// Hashed twice, so that no salt can spell a page and stand for that page's key.
+Digest digest_of_salt(std::string_view salt) {
+  const Digest once = sha256({std::as_bytes(std::span(salt))});
+  return sha256({once});
+}
+
 uint64_t fresh_seed() {
   std::random_device device;
   return uint64_t{device()} << 32 | device();
@@ -89,10 +97,17 @@ FrontEnd::Prepared FrontEnd::prepare(Request request) const {
   if (!sampling.seed) sampling.seed = fresh_seed();
 
   ReplyStart reply_start = ReplyStart::kContent;
+  ReplyLimits::Rules limits = {.vocab_size = info.vocab_size};
   if (request.conversation) {
     Prompt prompt = render(*request.conversation);
     request.prompt = std::move(prompt.tokens);
     reply_start = prompt.reply_start;
+    if (reply_start == ReplyStart::kReasoning) limits.budget = sampling.thinking_token_budget;
+    limits.end_think = tokenizer.find(kEndThinkToken).value_or(0);
+    // The prompt has been written; the parser and the grammar know only what may be called.
+    std::vector<Tool>& tools = request.conversation->tools;
+    const size_t barred = std::erase_if(tools, [](const Tool& tool) { return !tool.callable; });
+    if (barred > 0 && tools.empty()) limits.banned = tokenizer.find(kDsmlToken);
   }
   check_prompt(request.prompt, sampling.max_tokens != 0, info.vocab_size, info.max_model_len);
   std::optional<ReplyParser> parser;
@@ -118,8 +133,12 @@ FrontEnd::Prepared FrontEnd::prepare(Request request) const {
                                StopStrings(sampling.stop),
                                std::move(parser)};
   for (int index = 0; index < sampling.n; ++index) {
-    prepared.choices.push_back(std::make_shared<Choice>(setup, index));
-    if (constraint) prepared.choices.back()->filter = std::make_unique<ReplyFilter>(*constraint);
+    Sequence& choice = *prepared.choices.emplace_back(std::make_shared<Choice>(setup, index));
+    if (!request.cache_salt.empty()) choice.hold.salt = digest_of_salt(request.cache_salt);
+    if (constraint) choice.filter = std::make_unique<ReplyFilter>(*constraint);
+    if (limits.budget || limits.banned) {
+      choice.filter = std::make_unique<ReplyLimits>(limits, std::move(choice.filter));
+    }
   }
   return prepared;
 }

@@ -50,6 +50,7 @@ void check_sampling(const Sampling& sampling, int vocab_size) {
   check_between("min_tokens", sampling.min_tokens, 0, sampling.max_tokens.value_or(INT_MAX));
   check_between("logprobs", sampling.logprobs.value_or(0), 0, kMaxTopLogprobs);
   check_between("prompt_logprobs", sampling.prompt_logprobs.value_or(0), 0, kMaxTopLogprobs);
+  check_between("thinking_token_budget", sampling.thinking_token_budget.value_or(0), 0, INT_MAX);
 
   if (std::ssize(sampling.stop_token_ids) > vocab_size) {
     refuse("stop_token_ids", "is longer than the vocabulary. List each id once.");

@@ -7,7 +7,7 @@
 namespace lockstep {
 
 Job messages_job(const JsonField& request, const ServedModel& model);
-Conversation read_messages_request(const JsonField& request, ChatFormat format);
+Conversation read_messages_request(const JsonField& request, const ChatSettings& settings);
 
 // `reasons_first` says whether the reply starts in its reasoning. One that is cut off short of
 // `max_tokens` has filled the context.

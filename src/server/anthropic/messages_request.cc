@@ -1,10 +1,13 @@
 #include <algorithm>
+#include <utility>
 
 #include "server/anthropic/messages.h"
+#include "server/anthropic/messages_tools.h"
 #include "server/fields.h"
+#include "server/job_fields.h"
 #include "text/chat/chat_request.h"
-#include "text/chat/dialect.h"
-#include "text/chat/tool_names.h"
+#include "text/chat/content_parts.h"
+#include "text/chat/thinking_fields.h"
 
 namespace lockstep {
 namespace {
@@ -20,163 +23,224 @@ std::string type_of(const JsonField& block) {
   return block.is_string() ? "text" : block["type"].string();
 }
 
-// A document or a search result, after the fields that say what it is.
-std::string cited_text(const JsonField& block, std::string_view note_key, const JsonField& body,
-                       bool is_new_input) {
-  std::string text = block["title"].string_or("");
-  append_paragraph(block[note_key].string_or(""), text);
-  for (const JsonField& part : blocks_of(body)) {
-    if (type_of(part) != "text") {
-      append_paragraph(unreadable_part(part, is_new_input), text);
-    } else {
-      append_paragraph((part.is_string() ? part : part["text"]).string(), text);
-    }
-  }
-  return text;
-}
-
-std::string text_of(const JsonField& block, bool is_new_input) {
+// Empty if the model cannot read it.
+std::optional<std::string> plain_text(const JsonField& block) {
   if (block.is_string()) return block.string();
-  const std::string type = type_of(block);
-  if (type == "text") return block["text"].string();
-  if (type == "search_result") return cited_text(block, "source", block["content"], is_new_input);
-  if (type == "document") {
-    const JsonField source = block["source"];
-    const std::string kind = source["type"].string();
-    if (kind == "text" || kind == "content")
-      return cited_text(block, "context", source[kind == "text" ? "data" : "content"],
-                        is_new_input);
-  }
-  return unreadable_part(block, is_new_input);
+  if (type_of(block) == "text" || block["text"].is_string()) return block["text"].string();
+  return std::nullopt;
 }
 
-std::string joined_text(const JsonField& content) {
+std::string cited_body(const JsonField& body) {
   std::string text;
-  if (!content.present()) return text;
-  for (const JsonField& block : blocks_of(content)) append_paragraph(text_of(block, false), text);
+  for (const JsonField& part : blocks_of(body)) {
+    const std::optional<std::string> plain = plain_text(part);
+    append_paragraph(plain ? *plain : unreadable_part(part, false), text);
+  }
   return text;
 }
 
-// The chat format has no mark for a failure, and one that says nothing would pass for a success.
-std::string result_text(const JsonField& block) {
-  const std::string text = joined_text(block["content"]);
-  return text.empty() && block["is_error"].boolean_or(false) ? "Error" : text;
-}
-
-void read_user_blocks(const JsonField& content, bool is_last, Conversation& conversation) {
-  const std::vector<JsonField> blocks = blocks_of(content);
-  const auto is_result = [](const JsonField& block) { return type_of(block) == "tool_result"; };
-  // Clients put files that a tool read beside its result.
-  const bool is_new_input = is_last && std::ranges::none_of(blocks, is_result);
-  if (blocks.empty()) conversation.messages.push_back({Role::kUser});
-  for (const JsonField& block : blocks) {
-    if (is_result(block)) {
-      conversation.messages.push_back({.role = Role::kTool,
-                                       .content = result_text(block),
-                                       .tool_call_id = block["tool_use_id"].string_or("")});
-    } else {
-      conversation.messages.push_back({Role::kUser, text_of(block, is_new_input)});
-    }
+// A document or a search result, after the fields that say what it is.
+std::optional<std::string> cited_text(const JsonField& block, bool is_document) {
+  const JsonField source = block["source"];
+  const std::string kind = is_document ? source["type"].string() : "";
+  std::optional<std::string> body;
+  if (!is_document) {
+    body = cited_body(block["content"]);
+  } else if (kind == "text" || kind == "content") {
+    body = cited_body(source[kind == "text" ? "data" : "content"]);
+  } else if (kind == "base64" && source["media_type"].string_or("") != "application/pdf") {
+    body = decode_text_file(source["data"].string());
   }
+  if (!body) return std::nullopt;
+  std::string text = block["title"].string_or("");
+  append_paragraph(block[is_document ? "context" : "source"].string_or(""), text);
+  append_paragraph(*body, text);
+  return text;
 }
 
-// Skips what only Anthropic can read, such as redacted thinking and the calls of its own tools.
-void read_assistant_blocks(const JsonField& content, Message& message) {
-  for (const JsonField& block : blocks_of(content)) {
+class MessagesReader {
+ public:
+  MessagesReader(const JsonField& request, const ChatSettings& settings)
+      : settings_(settings), tools_(request["tools"], settings) {
+    read_thinking(request, settings, false, conversation);
+    read_output_config(request["output_config"]);
+    if (std::string system = joined_text(request["system"]); !system.empty()) {
+      conversation.messages.push_back({Role::kSystem, std::move(system)});
+    }
+    read_turns(request["messages"]);
+    tools_.apply(request["tool_choice"], conversation);
+    const JsonField response = request["response_format"];
+    read_response_format(response, response["json_schema"], conversation);
+    for (const JsonField& output : {request["output_format"], request["output_config"]["format"]}) {
+      read_response_format(output, output, conversation);
+    }
+    if (settings.sort_tool_keys) sort_tool_keys(conversation);
+  }
+
+  Conversation conversation;
+
+ private:
+  // The effort does not switch thinking here.
+  void read_output_config(const JsonField& config) {
+    if (config["effort"].present()) read_effort(config["effort"], settings_.format, conversation);
+  }
+
+  std::optional<std::string> text_of(const JsonField& block) {
     const std::string type = type_of(block);
-    if (type == "text") {
-      append_paragraph(text_of(block, false), message.content);
-    } else if (type == "thinking") {
-      append_paragraph(block["thinking"].string_or(""), message.reasoning);
-    } else if (type == "tool_use") {
-      const JsonField input = block["input"];
-      message.tool_calls.push_back({block["id"].string_or(""), block["name"].string(),
-                                    input.present() ? input.python_json() : "{}"});
+    if (type == "document" || type == "search_result") return cited_text(block, type == "document");
+    if (type == "tool_reference" || type == "tool_addition" || type == "tool_removal") {
+      return tools_.change(block);
+    }
+    if (type == "browser_state") return block.python_json();
+    if (type != "compaction") return plain_text(block);
+    std::string text = block["content"].string_or("");
+    for (const JsonField& change : block["tool_changes"].items()) {
+      append_paragraph(tools_.change(change), text);
+    }
+    return text;
+  }
+
+  std::string joined_text(const JsonField& content) {
+    std::string joined;
+    if (!content.present()) return joined;
+    for (const JsonField& block : blocks_of(content)) {
+      const std::optional<std::string> text = text_of(block);
+      append_paragraph(text ? *text : unreadable_part(block, false), joined);
+    }
+    return joined;
+  }
+
+  // The chat format has no mark for a failure, and one that says nothing would pass for a success.
+  std::string result_text(const JsonField& block) {
+    std::string text = joined_text(block["content"]);
+    const std::string status = block["status"].string_or("");
+    if (status == "running") append_paragraph("[Still running]", text);
+    const bool failed = status == "failed" || block["is_error"].boolean_or(false);
+    return text.empty() && failed ? "Error" : text;
+  }
+
+  void read_user_blocks(const JsonField& content, bool is_last) {
+    const std::vector<JsonField> blocks = blocks_of(content);
+    std::vector<Message>& messages = conversation.messages;
+    if (blocks.empty()) messages.push_back({Role::kUser});
+    std::vector<std::pair<size_t, const JsonField*>> unreadable;
+    bool has_text = false;
+    bool has_result = false;
+    for (const JsonField& block : blocks) {
+      if (type_of(block) == "tool_result") {
+        has_result = true;
+        messages.push_back({.role = Role::kTool,
+                            .content = result_text(block),
+                            .tool_call_id = block["tool_use_id"].string_or("")});
+        continue;
+      }
+      std::optional<std::string> text = text_of(block);
+      if (!text) unreadable.emplace_back(messages.size(), &block);
+      messages.push_back({Role::kUser, std::move(text).value_or("")});
+      has_text = has_text || !messages.back().content.empty();
+    }
+    // Clients put files that a tool read beside its result.
+    const bool refuse = is_last && !has_result && refuses_unreadable(has_text, settings_);
+    for (const auto& [index, block] : unreadable) {
+      messages[index].content = unreadable_part(*block, refuse);
     }
   }
-}
 
-void read_turns(const JsonField& list, Conversation& conversation) {
-  const std::vector<JsonField> items = list.items();
-  if (items.empty()) list.refuse("must hold at least one message");
-  for (const JsonField& item : items) {
-    const std::string role = item["role"].string();
-    if (role == "user") {
-      read_user_blocks(item["content"], &item == &items.back(), conversation);
-    } else if (role == "assistant") {
-      read_assistant_blocks(item["content"], assistant_message(conversation));
-    } else if (role == "system") {
-      conversation.messages.push_back({Role::kSystem, joined_text(item["content"])});
-    } else {
-      item["role"].refuse("must be one of user, assistant, system");
+  // Skips what only Anthropic can read, such as redacted thinking and the calls of its own tools.
+  void read_assistant_blocks(const JsonField& content, Message& message) {
+    for (const JsonField& block : blocks_of(content)) {
+      const std::string type = type_of(block);
+      if (type == "thinking") {
+        append_paragraph(block["thinking"].string_or(""), message.reasoning);
+      } else if (type == "tool_use") {
+        const JsonField input = block["input"];
+        message.tool_calls.push_back({block["id"].string_or(""), block["name"].string(),
+                                      input.present() ? input.python_json() : "{}"});
+      } else if (const std::optional<std::string> text = text_of(block)) {
+        append_paragraph(*text, message.content);
+      } else {
+        note_skipped("block", type);
+        // What a search at Anthropic once found stays callable.
+        if (type != "tool_search_tool_result") continue;
+        for (const JsonField& found : block["content"]["tool_references"].items()) {
+          tools_.list(found["tool_name"].string());
+        }
+      }
     }
   }
-  continue_last_answer(conversation);
-}
 
-void read_tools(const JsonField& request, ChatFormat format, Conversation& conversation) {
-  for (const JsonField& tool : request["tools"].items()) {
-    // Other types run at Anthropic, or have schemas that only its models know.
-    if (tool["type"].string_or("custom") != "custom") continue;
-    conversation.tools.push_back(read_tool(tool, "input_schema"));
-    // This protocol has no field for a namespace, so one can only be part of the name.
-    if (dialect_of(format).namespaces) qualify_tool(tool["name"], {}, conversation.tools.back());
+  void read_system_message(const JsonField& item, bool before_user) {
+    read_output_config(item["output_config"]);
+    std::string text = joined_text(item["content"]);
+    if (before_user && item["clear_at"].string_or("never") == "next_user_message") return;
+    conversation.messages.push_back({Role::kSystem, std::move(text)});
   }
-  const JsonField choice = request["tool_choice"];
-  const std::string type = choice.present() ? choice["type"].string() : "auto";
-  conversation.parallel_tool_calls = !choice["disable_parallel_tool_use"].boolean_or(false);
-  if (type == "none") {
-    conversation.tools.clear();
-  } else if (type == "any") {
-    require_any_tool(choice, conversation);
-  } else if (type == "tool") {
-    require_tool(choice["name"].string(), choice["name"], conversation);
-  } else if (type != "auto") {
-    choice["type"].refuse("must be one of auto, any, tool, none");
-  }
-}
 
-void read_thinking(const JsonField& request, ChatFormat format, Conversation& conversation) {
-  const JsonField thinking = request["thinking"];
-  const std::string type = thinking.present() ? thinking["type"].string() : "disabled";
-  conversation.thinking = type == "enabled" || type == "adaptive" || type == "between_tools";
-  if (!conversation.thinking && type != "disabled") {
-    thinking["type"].refuse("must be one of enabled, adaptive, between_tools, disabled");
+  void read_turns(const JsonField& list) {
+    const std::vector<JsonField> items = list.items();
+    if (items.empty()) list.refuse("must hold at least one message");
+    size_t last_user = 0;
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (items[i]["role"].string() == "user") last_user = i;
+    }
+    for (size_t i = 0; i < items.size(); ++i) {
+      const JsonField& item = items[i];
+      const std::string role = item["role"].string();
+      if (role == "user") {
+        read_user_blocks(item["content"], i + 1 == items.size());
+      } else if (role == "assistant") {
+        read_assistant_blocks(item["content"], assistant_message(conversation));
+      } else if (role == "system") {
+        read_system_message(item, i < last_user);
+      } else {
+        item["role"].refuse("must be one of user, assistant, system");
+      }
+    }
+    const Message& last = conversation.messages.back();
+    conversation.continue_last_message = last.role == Role::kAssistant && last.tool_calls.empty();
   }
-  read_effort(request["output_config"]["effort"], format, conversation);
+
+  const ChatSettings& settings_;
+  MessagesTools tools_;
+};
+
+void refuse_hosted_state(const JsonField& request) {
+  if (request["thread"].present()) {
+    request["thread"].refuse("is not supported; remove it, and send the whole conversation");
+  }
+  if (request["compaction"].present()) {
+    request["compaction"].refuse("is not supported; ask for a summary in a user message");
+  }
 }
 
 }  // namespace
 
-Conversation read_messages_request(const JsonField& request, ChatFormat format) {
-  Conversation conversation;
-  if (std::string system = joined_text(request["system"]); !system.empty()) {
-    conversation.messages.push_back({Role::kSystem, std::move(system)});
-  }
-  read_turns(request["messages"], conversation);
-  read_tools(request, format, conversation);
-  read_thinking(request, format, conversation);
-  for (const JsonField& output : {request["output_format"], request["output_config"]["format"]}) {
-    read_response_format(output, output, conversation);
-  }
-  return conversation;
+Conversation read_messages_request(const JsonField& request, const ChatSettings& settings) {
+  refuse_hosted_state(request);
+  return MessagesReader(request, settings).conversation;
 }
 
 Job messages_job(const JsonField& request, const ServedModel& model) {
-  const std::optional<int> max_tokens = read_token_limit(request["max_tokens"], 0);
-  if (!max_tokens) request["max_tokens"].refuse("is missing; send an integer");
-  Conversation conversation = read_messages_request(request, model.engine.info().chat_format);
+  if (!request["max_tokens"].present()) request["max_tokens"].refuse("is missing; send an integer");
+  Conversation conversation = read_messages_request(request, model.defaults.chat);
   const bool in_answer =
       conversation.continue_last_message && !conversation.messages.back().content.empty();
+  const bool reasons_first = conversation.thinking && !in_answer;
 
   Job job;
-  job.stream = request["stream"].boolean_or(false);
-  job.writer = make_messages_writer(model.name, conversation.thinking && !in_answer, *max_tokens);
+  job.field_names = {{"response_format", request["output_format"].present()
+                                             ? "output_format"
+                                             : "output_config.format"}};
   job.requests.push_back(
-      conversation_request(std::move(conversation), request, model.engine.info()));
+      conversation_request(std::move(conversation), request, model.engine.info(), model.defaults));
   Sampling& sampling = job.requests.front().sampling;
-  sampling.max_tokens = max_tokens;
-  sampling.stop = read_stop_strings(request["stop_sequences"]);
+  read_max_tokens(request["max_tokens"], 0, sampling);
+  if (request["stop_sequences"].present())
+    sampling.stop = read_stop_strings(request["stop_sequences"]);
+  refuse_choices_and_prompt_scores(request);
+  read_job_fields(request, model, job);
+  job.writer = make_messages_writer(model.name, reasons_first && !job.hides_reasoning,
+                                    sampling.max_tokens.value_or(INT_MAX));
   return job;
 }
 

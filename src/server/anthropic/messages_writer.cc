@@ -52,9 +52,9 @@ class MessagesWriter final : public ReplyWriter {
     const Reply& reply = output.reply;
     if (!reply.reasoning.empty()) add_text(Block::kThinking, reply.reasoning, events);
     if (!reply.content.empty()) add_text(Block::kText, reply.content, events);
-    for (const ToolCall& call : reply.tool_calls) {
-      open(Block::kToolUse, tool_block(call.name, json_object()), events);
-      extend(call.arguments, events);
+    for (const CallPart& part : call_parts_of(output)) {
+      if (!part.name.empty()) open(Block::kToolUse, tool_block(part.name, json_object()), events);
+      extend(part.arguments, events);
     }
     note_ending(output);
   }

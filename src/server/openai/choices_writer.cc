@@ -25,6 +25,14 @@ JsonText finish_reason(Finish finish, bool called_tools) {
   return called_tools ? "tool_calls" : "stop";
 }
 
+// As in vLLM: the stop string, or the stop token unless it is EOS.
+JsonText stop_reason(const Output& output, const Engine& engine) {
+  if (output.finish == Finish::kStopString) return output.detail;
+  if (output.finish != Finish::kEnd || output.tokens.empty()) return nullptr;
+  const int32_t token = output.tokens.back().id;
+  return token == engine.info().eos_token ? JsonText() : JsonText(token);
+}
+
 }  // namespace
 
 ChoicesWriter::ChoicesWriter(Names names, const JsonField& request, const ServedModel& model,
@@ -86,6 +94,7 @@ JsonText ChoicesWriter::choice_of(const Output& output, const JsonMember& text,
                                  text,
                                  {"logprobs", logprobs},
                                  {"finish_reason", finish_reason(output.finish, called_tools)}});
+  if (output.finish != Finish::kNone) choice.add("stop_reason", stop_reason(output, engine()));
   if (returns_token_ids_) {
     JsonText ids = json_array();
     for (const Token& token : output.tokens) ids.push(token.id);
@@ -99,6 +108,7 @@ JsonText ChoicesWriter::envelope(const char* object, const JsonText& choices) co
                       {"object", object},
                       {"created", created_},
                       {"model", model_.name},
+                      {"system_fingerprint", model_.fingerprint},
                       {"choices", choices}});
 }
 

@@ -23,7 +23,7 @@ class ChoicesWriter : public ReplyWriter {
  protected:
   virtual JsonText whole_choice(const Output& output) = 0;
   // A chunk's choice that adds nothing.
-  virtual JsonText idle_choice(int index) const = 0;
+  virtual JsonText idle_choice(int index) = 0;
 
   // Sends `choice`, which tells of `output`, as a chunk.
   void send(const JsonText& choice, const Output& output, const Usage& total, Events& events);

@@ -4,9 +4,11 @@
 
 #include "base/error.h"
 #include "server/fields.h"
+#include "server/job_fields.h"
 #include "server/openai/choices_writer.h"
 #include "server/openai/token_scores.h"
 #include "server/prompt_size.h"
+#include "text/chat/choose.h"
 
 namespace lockstep {
 namespace {
@@ -29,6 +31,8 @@ class CompletionsWriter final : public ChoicesWriter {
                       static_cast<int>(prompts.size()) * sampling.n),
         echo_(request["echo"].boolean_or(false)),
         with_logprobs_(sampling.logprobs.has_value()),
+        top_(sampling.logprobs.value_or(0)),
+        prompt_top_(read_prompt_logprobs(request)),
         n_(sampling.n),
         prompts_(std::move(prompts)),
         prompt_scores_(prompts_.size()),
@@ -86,10 +90,14 @@ class CompletionsWriter final : public ChoicesWriter {
     const std::string text = (echoes ? engine().detokenize(prompt) : "") + output.reply.content;
     JsonText choice = choice_of(output, {"text", text}, logprobs);
     if (starts && returns_token_ids()) choice.add("prompt_token_ids", json_integers(prompt));
+    if (prompt_top_) {
+      choice.add("prompt_logprobs",
+                 describe_prompt_scores(prompt_scores_[prompt_index], *prompt_top_, engine()));
+    }
     return choice;
   }
 
-  JsonText idle_choice(int index) const override {
+  JsonText idle_choice(int index) override {
     return choice_of({.choice = index}, {"text", ""}, with_logprobs_ ? to_json({}) : JsonText());
   }
 
@@ -103,9 +111,9 @@ class CompletionsWriter final : public ChoicesWriter {
   void list_tokens(const std::vector<Token>& tokens, Progress& progress, Scores& scores) const {
     for (const Token& token : tokens) {
       JsonText top = json_object();
-      for (const Candidate& other : token.top)
-        top.add(token_text(other.id, engine()), other.logprob);
-      if (std::ranges::find(token.top, token.id, &Candidate::id) == token.top.end()) {
+      const auto best = std::span(token.top).first(std::min(top_, token.top.size()));
+      for (const Candidate& other : best) top.add(token_text(other.id, engine()), other.logprob);
+      if (std::ranges::find(best, token.id, &Candidate::id) == best.end()) {
         top.add(token_text(token.id, engine()), token.logprob);
       }
       list_token(token.id, token.logprob, top, progress, scores);
@@ -123,6 +131,8 @@ class CompletionsWriter final : public ChoicesWriter {
 
   const bool echo_;
   const bool with_logprobs_;
+  const size_t top_;
+  const std::optional<int> prompt_top_;
   const int n_;
   const std::vector<PromptIds> prompts_;
   std::vector<std::vector<Token>> prompt_scores_;
@@ -130,38 +140,92 @@ class CompletionsWriter final : public ChoicesWriter {
   std::vector<Output> early_;
 };
 
-PromptIds read_prompt(const JsonField& field, const Engine& engine) {
+int32_t fim_token(std::string_view name, const JsonField& suffix, const Engine& engine) {
+  const PromptIds tokens = engine.tokenize(name);
+  if (tokens.size() != 1) {
+    suffix.refuse(fmt::format("needs the token {}, which this model lacks; leave it out", name));
+  }
+  return tokens.front();
+}
+
+// The tokens around each prompt, which are none without a suffix.
+struct Frame {
+  Frame(const JsonField& suffix, const Engine& engine) {
+    if (suffix.string_or("").empty()) return;
+    check_text_size(suffix.string().size(), engine);
+    before = {fim_token("<｜fim▁begin｜>", suffix, engine)};
+    after = engine.tokenize(suffix.string());
+    after.insert(after.begin(), fim_token("<｜fim▁hole｜>", suffix, engine));
+    after.push_back(fim_token("<｜fim▁end｜>", suffix, engine));
+  }
+
+  PromptIds before;
+  PromptIds after;
+};
+
+PromptIds read_prompt(const JsonField& field, const Frame& frame, const Engine& engine) {
   if (!field.is_string() && !field.is_array()) field.refuse("must be a string or token ids");
   if (field.is_string()) check_text_size(field.string().size(), engine);
   PromptIds prompt =
       field.is_string() ? engine.tokenize(field.string()) : read_token_ids(field, engine.info());
+  const bool has_bos = !prompt.empty() && prompt.front() == engine.info().bos_token;
+  prompt.insert(prompt.begin() + (has_bos ? 1 : 0), frame.before.begin(), frame.before.end());
+  prompt.insert(prompt.end(), frame.after.begin(), frame.after.end());
   if (prompt.empty()) field.refuse("must not be empty");
   return prompt;
 }
 
 // One prompt, or an array of them.
-std::vector<PromptIds> read_prompts(const JsonField& field, const Engine& engine) {
+std::vector<PromptIds> read_prompts(const JsonField& request, const Engine& engine) {
+  const JsonField field = request["prompt"];
   std::vector<JsonField> items = field.is_array() ? field.items() : std::vector<JsonField>();
   if (items.empty() || !(items.front().is_string() || items.front().is_array())) items = {field};
   if (items.size() > kMaxPrompts) {
     field.refuse(fmt::format("must hold at most {} prompts", kMaxPrompts));
   }
+  const Frame frame(request["suffix"], engine);
+  if (items.size() > 1 && items.size() * frame.after.size() > kMaxBatchSettings) {
+    field.refuse("holds too many prompts for so long a suffix; send smaller batches");
+  }
   std::vector<PromptIds> prompts;
   prompts.reserve(items.size());
-  for (const JsonField& item : items) prompts.push_back(read_prompt(item, engine));
+  try {
+    for (const JsonField& item : items) prompts.push_back(read_prompt(item, frame, engine));
+  } catch (const RequestError& error) {
+    if (items.size() == 1) throw;
+    throw blame_field(error, fmt::format("prompt[{}]", prompts.size()));
+  }
   return prompts;
 }
 
-Sampling read_completions_sampling(const JsonField& request, const ModelInfo& model) {
-  Sampling sampling = read_sampling(request, model);
+// As in vLLM, -1 is as much as leaves room for the reply.
+void truncate_prompts(const JsonField& request, const Sampling& sampling, const ModelInfo& model,
+                      std::vector<PromptIds>& prompts) {
+  const int given = read_token_limit(request["truncate_prompt_tokens"], -1).value_or(0);
+  if (given == 0) return;
+  const int most =
+      given > 0 ? given : std::max(1, model.max_model_len - sampling.max_tokens.value_or(1));
+  const JsonField side = request["truncation_side"];
+  const bool keeps_start = side.present() && choose<bool>(side, {{"left", false}, {"right", true}});
+  for (PromptIds& prompt : prompts) {
+    if (std::ssize(prompt) <= most) continue;
+    if (!keeps_start) prompt.erase(prompt.begin(), prompt.end() - most);
+    prompt.resize(most);
+  }
+}
+
+Sampling read_completions_sampling(const JsonField& request, const ServedModel& model) {
+  Sampling sampling = model.engine.info().default_sampling;
+  sampling.max_tokens = kDefaultMaxTokens;
+  sampling = read_sampling(request, model.engine.info(), model.defaults, std::move(sampling));
   sampling.n = read_integer(request["n"], 1, kMaxChoices).value_or(1);
-  sampling.max_tokens = read_token_limit(request["max_tokens"], 0).value_or(kDefaultMaxTokens);
-  sampling.stop = read_stop_strings(request["stop"]);
+  for (const char* name : {"max_completion_tokens", "max_tokens"}) {
+    read_max_tokens(request[name], 0, sampling);
+  }
   sampling.logprobs = read_integer(request["logprobs"], 0, kMaxTopLogprobs);
-  if (request["echo"].boolean_or(false)) sampling.prompt_logprobs = sampling.logprobs;
-  if (read_integer(request["best_of"], 1, kMaxChoices).value_or(1) > sampling.n) {
-    request["best_of"].refuse(
-        "is not supported; ask for `n` choices with `logprobs` and rank them");
+  sampling.prompt_logprobs = read_prompt_logprobs(request);
+  if (request["echo"].boolean_or(false)) {
+    sampling.prompt_logprobs = std::max(sampling.prompt_logprobs, sampling.logprobs);
   }
   return sampling;
 }
@@ -178,17 +242,15 @@ void check_batch_size(const JsonField& field, size_t prompts, const Sampling& sa
 }  // namespace
 
 Job completions_job(const JsonField& request, const ServedModel& model) {
-  if (!request["suffix"].string_or("").empty()) {
-    request["suffix"].refuse("is not supported; write the fill-in-the-middle tokens in `prompt`");
-  }
   Job job;
-  job.stream = request["stream"].boolean_or(false);
-  const Sampling sampling = read_completions_sampling(request, model.engine.info());
-  std::vector<PromptIds> prompts = read_prompts(request["prompt"], model.engine);
+  const Sampling sampling = read_completions_sampling(request, model);
+  std::vector<PromptIds> prompts = read_prompts(request, model.engine);
+  truncate_prompts(request, sampling, model.engine.info(), prompts);
   check_batch_size(request["prompt"], prompts.size(), sampling);
   for (const PromptIds& prompt : prompts) {
     job.requests.push_back({.prompt = prompt, .sampling = sampling});
   }
+  read_job_fields(request, model, job);
   job.writer = std::make_unique<CompletionsWriter>(request, model, sampling, std::move(prompts));
   return job;
 }

@@ -1,12 +1,15 @@
 #include <optional>
 
+#include "server/openai/builtin_tools.h"
+#include "server/openai/custom_input.h"
+#include "server/openai/response_store.h"
 #include "server/openai/responses.h"
 #include "server/openai/token_scores.h"
 
 namespace lockstep {
 namespace {
 
-enum class ItemKind { kReasoning, kMessage, kFunctionCall, kCustomCall };
+enum class ItemKind { kReasoning, kMessage, kFunctionCall, kCustomCall, kBuiltinCall };
 
 // How each kind of item is spelled, in the order of ItemKind.
 struct Spelling {
@@ -20,6 +23,7 @@ constexpr Spelling kSpellings[] = {
     {"message", "msg_", "response.output_text", "text"},
     {"function_call", "fc_", "response.function_call_arguments", "arguments"},
     {"custom_tool_call", "ctc_", "response.custom_tool_call_input", "input"},
+    {"", "tc_", "", ""},  // Its tool decides the type, and it has no deltas.
 };
 
 struct Item {
@@ -30,6 +34,7 @@ struct Item {
   DeclaredTool tool{};
   std::string call_id{};
   JsonText logprobs = json_array();
+  bool is_unfinished_call = false;
 
   const Spelling& spelling() const { return kSpellings[static_cast<int>(kind)]; }
   bool has_part() const { return kind == ItemKind::kReasoning || kind == ItemKind::kMessage; }
@@ -45,22 +50,6 @@ JsonText part_of(const Item& item) {
                       {"logprobs", item.logprobs}});
 }
 
-JsonText responses_usage(const Usage& usage) {
-  return json_object(
-      {{"input_tokens", usage.prompt_tokens},
-       {"input_tokens_details",
-        json_object({{"cached_tokens", usage.cached_tokens}, {"cache_write_tokens", 0}})},
-       {"output_tokens", usage.completion_tokens},
-       {"output_tokens_details", json_object({{"reasoning_tokens", usage.reasoning_tokens}})},
-       {"total_tokens", usage.prompt_tokens + usage.completion_tokens}});
-}
-
-std::string custom_input(const std::string& arguments) {
-  const JsonDocument document(arguments, "a tool call");
-  const JsonField input = document.root()[kCustomInput];
-  return input.is_string() ? input.string() : arguments;
-}
-
 class ResponsesWriter final : public ReplyWriter {
  public:
   explicit ResponsesWriter(ResponsesSettings settings) : settings_(std::move(settings)) {
@@ -70,38 +59,42 @@ class ResponsesWriter final : public ReplyWriter {
   JsonText whole(std::span<const Output> choices, const Usage& total) override {
     Events unsent;
     add(choices.front(), total, unsent);
-    return response(responses_usage(total));
+    return final_response(total);
   }
 
   void begin(const Usage& /*total*/, Events& events) override {
-    send("response.created", json_object({{"response", response()}}), events);
-    keep_alive(events);
+    send("response.created", json_object({{"response", response(settings_.echo)}}), events);
+    send("response.in_progress", json_object({{"response", response(settings_.echo)}}), events);
   }
 
   void add(const Output& output, const Usage& /*total*/, Events& events) override {
     if (scores_) scores_->add(output.tokens);
     add_text(ItemKind::kReasoning, output.reply.reasoning, events);
     add_text(ItemKind::kMessage, output.reply.content, events);
-    for (const ToolCall& call : output.reply.tool_calls) add_call(call, events);
+    for (const CallPart& part : call_parts_of(output)) add_call(part, events);
     if (output.finish == Finish::kNone) return;
     status_ = output.finish == Finish::kLength ? "incomplete" : "completed";
-    close(status_, events);
+    close(items_.empty() || items_.back().has_part() ? status_ : "completed", events);
   }
 
+  // The last item stays open until the next begins, so an empty delta will nearly always do.
   void keep_alive(Events& events) override {
-    send("response.in_progress", json_object({{"response", response()}}), events);
+    if (is_open_) return extend("", events);
+    send("response.in_progress", json_object({{"response", response(settings_.brief_echo)}}),
+         events);
   }
 
   void end(const Usage& total, Events& events) override {
-    send(std::string("response.") + status_,
-         json_object({{"response", response(responses_usage(total))}}), events);
+    send(std::string("response.") + status_, json_object({{"response", final_response(total)}}),
+         events);
   }
 
   void fail(const ApiError& error, Events& events) override {
     status_ = "failed";
     const JsonText cause = json_object(
         {{"code", error.status >= 500 ? "server_error" : error.code}, {"message", error.what()}});
-    send("response.failed", json_object({{"response", response(nullptr, cause)}}), events);
+    send("response.failed", json_object({{"response", response(settings_.echo, {}, cause)}}),
+         events);
   }
 
  private:
@@ -109,25 +102,52 @@ class ResponsesWriter final : public ReplyWriter {
     events.add(type, event.add("type", type).add("sequence_number", sequence_++));
   }
 
-  JsonText response(const JsonText& usage = nullptr, const JsonText& error = nullptr) const {
+  // OpenAI's schema has no null for `usage`, and Open Responses requires the key.
+  JsonText response(const JsonText& echo, const Usage& usage = {},
+                    const JsonText& error = nullptr) const {
     JsonText output = json_array();
     for (const Item& item : items_) output.push(describe(item));
     const bool cut_off = std::string_view(status_) == "incomplete";
-    return JsonText(settings_.echo)
+    return JsonText(echo)
         .add("id", id_)
         .add("object", "response")
         .add("created_at", created_)
+        .add("completed_at",
+             std::string_view(status_) == "completed" ? JsonText(unix_time()) : JsonText())
         .add("status", status_)
         .add("error", error)
         .add("incomplete_details",
              cut_off ? json_object({{"reason", "max_output_tokens"}}) : JsonText())
         .add("output", output)
-        .add("usage", usage);
+        .add("usage", responses_usage(usage));
+  }
+
+  // It is stored before the client learns that it is done.
+  JsonText final_response(const Usage& total) {
+    JsonText json = response(settings_.echo, total);
+    if (!settings_.history) return json;
+    ResponseStore::Entry entry{json.text()};
+    for (const Item& item : items_) {
+      const JsonText described = describe(item);
+      settings_.store->put(item.id, {described.text()});
+      settings_.history->push(described);
+      entry.item_ids.push_back(item.id);
+    }
+    entry.history = settings_.history->text();
+    settings_.store->put(id_, std::move(entry));
+    return json;
   }
 
   JsonText describe(const Item& item) const {
+    const bool builtin = item.kind == ItemKind::kBuiltinCall;
     JsonText json =
-        json_object({{"id", item.id}, {"type", item.spelling().type}, {"status", item.status}});
+        json_object({{"id", item.id},
+                     {"type", builtin ? item.tool.name + "_call" : item.spelling().type},
+                     {"status", item.status}});
+    if (builtin) {
+      add_builtin_fields(item.tool.name, item.text, json);
+      return json.add("call_id", item.call_id);
+    }
     if (!item.has_part()) {
       if (!item.tool.name_space.empty()) json.add("namespace", item.tool.name_space);
       return json.add("call_id", item.call_id)
@@ -137,7 +157,7 @@ class ResponsesWriter final : public ReplyWriter {
     json.add("content", item.text.empty() ? json_array() : json_array({part_of(item)}));
     if (item.kind == ItemKind::kMessage) return json.add("role", "assistant");
     if (settings_.encrypted_content) {
-      json.add("encrypted_content", std::string(kReasoningMark) + item.text);
+      json.add("encrypted_content", std::string(kPlainMark) + item.text);
     }
     return json.add("summary", json_array());
   }
@@ -148,16 +168,32 @@ class ResponsesWriter final : public ReplyWriter {
     extend(text, events);
   }
 
-  void add_call(const ToolCall& call, Events& events) {
-    const auto declared = settings_.tools.find(call.name);
-    const DeclaredTool tool =
-        declared == settings_.tools.end() ? DeclaredTool{call.name} : declared->second;
-    open({.kind = tool.custom ? ItemKind::kCustomCall : ItemKind::kFunctionCall,
-          .tool = tool,
+  void add_call(const CallPart& part, Events& events) {
+    if (!part.name.empty()) begin_call(part.name, events);
+    if (called_.builtin) {
+      builtin_arguments_ += part.arguments;
+      if (!part.last) return;
+      open({.kind = ItemKind::kBuiltinCall,
+            .text = std::exchange(builtin_arguments_, {}),
+            .tool = called_,
+            .call_id = new_id("call_")},
+           events);
+      return close("completed", events);
+    }
+    const std::string text = called_.custom ? custom_input_.push(part) : part.arguments;
+    if (!text.empty()) extend(text, events);
+    items_.back().is_unfinished_call = !part.last;
+  }
+
+  void begin_call(const std::string& name, Events& events) {
+    const auto declared = settings_.tools.find(name);
+    called_ = declared == settings_.tools.end() ? DeclaredTool{name} : declared->second;
+    custom_input_ = CustomInputReader();
+    if (called_.builtin) return;
+    open({.kind = called_.custom ? ItemKind::kCustomCall : ItemKind::kFunctionCall,
+          .tool = called_,
           .call_id = new_id("call_")},
          events);
-    extend(tool.custom ? custom_input(call.arguments) : call.arguments, events);
-    close("completed", events);
   }
 
   void open(Item item, Events& events) {
@@ -185,8 +221,10 @@ class ResponsesWriter final : public ReplyWriter {
   void close(const char* status, Events& events) {
     if (!std::exchange(is_open_, false)) return;
     Item& item = items_.back();
-    item.status = status;
-    send_text(".done", item.spelling().text_key, item.text, item.logprobs, events);
+    item.status = item.is_unfinished_call ? "incomplete" : status;
+    if (item.kind != ItemKind::kBuiltinCall) {
+      send_text(".done", item.spelling().text_key, item.text, item.logprobs, events);
+    }
     send_part("response.content_part.done", events);
     send_item("response.output_item.done", events);
   }
@@ -216,20 +254,36 @@ class ResponsesWriter final : public ReplyWriter {
     JsonText event = place().add(key, text);
     if (item.kind == ItemKind::kMessage) event.add("logprobs", logprobs);
     if (item.kind == ItemKind::kFunctionCall) event.add("name", item.tool.name);
-    send(std::string(item.spelling().events) + ending, std::move(event), events);
+    const bool renamed = settings_.open_responses_events && item.kind == ItemKind::kReasoning;
+    send(std::string(renamed ? "response.reasoning" : item.spelling().events) + ending,
+         std::move(event), events);
   }
 
-  const ResponsesSettings settings_;
+  ResponsesSettings settings_;
   const std::string id_ = new_id("resp_");
   const int64_t created_ = unix_time();
   const char* status_ = "in_progress";
   std::vector<Item> items_;
   std::optional<TextScores> scores_;
+  // Of the call that is being written.
+  DeclaredTool called_;
+  CustomInputReader custom_input_;
+  std::string builtin_arguments_;
   bool is_open_ = false;
   int64_t sequence_ = 0;
 };
 
 }  // namespace
+
+JsonText responses_usage(const Usage& usage) {
+  return json_object(
+      {{"input_tokens", usage.prompt_tokens},
+       {"input_tokens_details",
+        json_object({{"cached_tokens", usage.cached_tokens}, {"cache_write_tokens", 0}})},
+       {"output_tokens", usage.completion_tokens},
+       {"output_tokens_details", json_object({{"reasoning_tokens", usage.reasoning_tokens}})},
+       {"total_tokens", usage.prompt_tokens + usage.completion_tokens}});
+}
 
 std::unique_ptr<ReplyWriter> make_responses_writer(ResponsesSettings settings) {
   return std::make_unique<ResponsesWriter>(std::move(settings));

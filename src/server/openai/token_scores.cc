@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
+#include "server/fields.h"
 #include "text/control_tokens.h"
 #include "text/utf8.h"
 
@@ -31,6 +33,35 @@ JsonText describe_score(const Token& token, const Engine& engine) {
   JsonText top = json_array();
   for (const Candidate& other : token.top) top.push(describe_candidate(other, engine));
   return describe_candidate({token.id, token.logprob}, engine).add("top_logprobs", top);
+}
+
+std::optional<int> read_prompt_logprobs(const JsonField& request) {
+  const std::optional<int> top = read_integer(request["prompt_logprobs"], 0, kMaxTopLogprobs);
+  if (top && request["stream"].boolean_or(false)) {
+    request["prompt_logprobs"].refuse("cannot be streamed; set `stream` to false");
+  }
+  return top;
+}
+
+JsonText describe_prompt_scores(std::span<const Token> tokens, int top, const Engine& engine) {
+  JsonText list = json_array({nullptr});
+  for (const Token& token : tokens) {
+    JsonText scores = json_object();
+    const auto add = [&](const Candidate& candidate, const JsonText& rank) {
+      scores.add(std::to_string(candidate.id),
+                 json_object({{"logprob", candidate.logprob},
+                              {"rank", rank},
+                              {"decoded_token", token_text(candidate.id, engine)}}));
+    };
+    const auto own = std::ranges::find(token.top, token.id, &Candidate::id);
+    add({token.id, token.logprob},
+        own == token.top.end() ? JsonText() : JsonText(own - token.top.begin() + 1));
+    for (int i = 0; i < top && i < std::ssize(token.top); ++i) {
+      if (token.top[i].id != token.id) add(token.top[i], i + 1);
+    }
+    list.push(scores);
+  }
+  return list;
 }
 
 void TextScores::add(std::span<const Token> tokens) {

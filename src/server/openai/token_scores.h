@@ -3,12 +3,14 @@
 // Tokens and their log-probabilities, as OpenAI's protocols list them.
 
 #include <deque>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "lockstep/engine.h"
 #include "server/json_text.h"
+#include "text/json_field.h"
 
 namespace lockstep {
 
@@ -16,6 +18,11 @@ namespace lockstep {
 std::string token_text(int32_t token, const Engine& engine);
 // With its bytes and its alternatives.
 JsonText describe_score(const Token& token, const Engine& engine);
+
+// vLLM's `prompt_logprobs`: how many alternatives to list, if the request has the field.
+std::optional<int> read_prompt_logprobs(const JsonField& request);
+// `tokens` are those of a prompt but the first.
+JsonText describe_prompt_scores(std::span<const Token> tokens, int top, const Engine& engine);
 
 // Pairs an answer's text with its tokens, which can arrive sooner. Reasoning, the markup of calls
 // and EOS are no part of that text.

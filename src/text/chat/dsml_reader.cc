@@ -1,5 +1,6 @@
 #include "text/chat/dsml_reader.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -66,6 +67,13 @@ bool needs_string(const Schema& schema, std::string_view key, const JsonField& v
          !JsonMatcher(schema).push(start + value.python_json());
 }
 
+// The bytes of an open value that cannot be part of its closing tag. The first `from` are known.
+size_t certain_length(std::string_view value, size_t from) {
+  value = value.substr(0, value.find(kDsmlMark, from));
+  if (value.ends_with("</")) return value.size() - 2;
+  return value.size() - (value.ends_with('<') ? 1 : 0);
+}
+
 }  // namespace
 
 std::string spell_marks(std::string_view text) {
@@ -128,8 +136,9 @@ DsmlReader::Event DsmlReader::read_outer_tag(std::string_view tag) {
     return Event::kMismatch;
   }
   parameters_.clear();
+  taken_ = Taken();
   state_ = State::kInCall;
-  return Event::kNone;
+  return Event::kCallStart;
 }
 
 DsmlReader::Event DsmlReader::read_inner_tag(std::string_view tag) {
@@ -152,24 +161,67 @@ DsmlReader::Event DsmlReader::read_inner_tag(std::string_view tag) {
   return Event::kNone;
 }
 
-std::string DsmlReader::arguments() const {
-  const KnownTool& tool = tools_->at(call_.name);
-  // The model sometimes wraps all the parameters in one of this name.
-  if (parameters_.size() == 1 && parameters_[0].key == "arguments" && !tool.takes_arguments_key &&
-      is_json_object(parameters_[0].value)) {
-    return parameters_[0].value;
+// The model sometimes wraps all the parameters in one of this name.
+bool DsmlReader::may_be_wrapped() const {
+  return parameters_.size() == 1 && parameters_[0].key == "arguments" &&
+         !tools_->at(call_.name).takes_arguments_key;
+}
+
+// `schema` is compiled when it is first needed.
+std::string DsmlReader::json_of(const Parameter& parameter, std::optional<Schema>& schema) const {
+  const auto document =
+      parameter.is_string.value_or(false) ? nullptr : try_parse_json(parameter.value);
+  if (!document) return python_json_string(parameter.value);
+  if (parameter.is_string.has_value()) return parameter.value;
+  // Without the attribute, only the schema tells the number 7 from the string "7".
+  if (!schema) schema = compile_or_allow_all(tools_->at(call_.name).schema);
+  return needs_string(*schema, parameter.key, document->root())
+             ? python_json_string(parameter.value)
+             : parameter.value;
+}
+
+std::string DsmlReader::take_arguments() {
+  const bool closed = state_ == State::kOutside;
+  std::string json = std::exchange(taken_.brace, true) ? "" : "{";
+  if (may_be_wrapped()) {
+    if (!closed) return json;
+    const std::string& value = parameters_[0].value;
+    if (is_json_object(value)) return json + value.substr(value.find('{') + 1);
   }
 
   std::optional<Schema> schema;
-  const auto is_json = [&](const Parameter& parameter) {
-    if (parameter.is_string.value_or(false)) return false;
-    const auto document = try_parse_json(parameter.value);
-    if (!document || parameter.is_string.has_value()) return document != nullptr;
-    // Without the attribute, only the schema tells the number 7 from the string "7".
-    if (!schema) schema = compile_or_allow_all(tool.schema);
-    return !needs_string(*schema, parameter.key, document->root());
-  };
+  for (; taken_.parameters < parameters_.size(); ++taken_.parameters) {
+    const Parameter& parameter = parameters_[taken_.parameters];
+    const std::string_view value = parameter.value;
+    const bool open = state_ == State::kInValue && &parameter == &parameters_.back();
+    const bool is_string = parameter.is_string.value_or(false);
+    const bool grows = is_string || (parameter.is_string.has_value() &&
+                                     (value.starts_with('[') || value.starts_with('{')));
+    if (open && !grows) break;
+    if (!taken_.value_bytes) {
+      json += fmt::format("{}{}: {}", taken_.parameters > 0 ? ", " : "",
+                          python_json_string(parameter.key), is_string ? "\"" : "");
+    }
+    const size_t from = taken_.value_bytes.value_or(0);
+    const size_t to = open ? std::max(from, certain_length(value, from)) : value.size();
+    if (is_string) {
+      const std::string quoted = python_json_string(value.substr(from, to - from));
+      json.append(quoted, 1, quoted.size() - (open ? 2 : 1));
+    } else if (grows) {
+      json += value.substr(from, to - from);
+    } else {
+      json += json_of(parameter, schema);
+    }
+    taken_.value_bytes = open ? std::optional(to) : std::nullopt;
+    if (open) break;
+  }
+  return closed ? json + "}" : json;
+}
 
+std::string DsmlReader::arguments() const {
+  if (may_be_wrapped() && is_json_object(parameters_[0].value)) return parameters_[0].value;
+
+  std::optional<Schema> schema;
   // A repeated key keeps its last value, as in JSON.
   std::unordered_map<std::string_view, const Parameter*> last;
   for (const Parameter& parameter : parameters_) last[parameter.key] = &parameter;
@@ -178,7 +230,7 @@ std::string DsmlReader::arguments() const {
     if (last[parameter.key] != &parameter) continue;
     if (json.size() > 1) json += ", ";
     json.append(python_json_string(parameter.key)).append(": ");
-    json += is_json(parameter) ? parameter.value : python_json_string(parameter.value);
+    json += json_of(parameter, schema);
   }
   return json + "}";
 }

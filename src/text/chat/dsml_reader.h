@@ -12,6 +12,8 @@
 
 namespace lockstep {
 
+struct Schema;
+
 // Stands for the DSML token in decoded text. UTF-8 never has this byte, so the same letters
 // spelled with ordinary tokens cannot be taken for it.
 inline constexpr char kDsmlMark = '\xFF';
@@ -26,8 +28,9 @@ class DsmlReader {
     kNone,
     kBlockStart,
     kBlockEnd,
-    kCall,      // A call has closed; see call().
-    kMismatch,  // Not a call to a declared tool. Call reset() before more input.
+    kCallStart,  // The name in call() is known.
+    kCall,       // A call has closed; see call().
+    kMismatch,   // Not a call to a declared tool. Call reset() before more input.
   };
 
   DsmlReader(ChatFormat format, const std::vector<Tool>& tools);
@@ -40,12 +43,22 @@ class DsmlReader {
   bool between_calls() const { return between_tags() && state_ == State::kOutside; }
   // The call that closed last. It has no id, and its arguments are a valid JSON object.
   const ToolCall& call() const { return call_; }
+  // What has become certain of the current call's arguments since the last time. The pieces add up
+  // to them, given that no key is repeated and that nested JSON is valid, as a grammar ensures.
+  std::string take_arguments();
 
  private:
   enum class State { kOutside, kInCall, kInValue };
+  struct Parameter {
+    std::string key;
+    std::string value;
+    std::optional<bool> is_string;  // Empty if the model left that out.
+  };
 
   Event read_outer_tag(std::string_view tag);
   Event read_inner_tag(std::string_view tag);
+  bool may_be_wrapped() const;
+  std::string json_of(const Parameter& parameter, std::optional<Schema>& schema) const;
   std::string arguments() const;
 
   struct KnownTool {
@@ -62,13 +75,16 @@ class DsmlReader {
   std::string tag_;
   bool in_quotes_ = false;
 
-  struct Parameter {
-    std::string key;
-    std::string value;
-    std::optional<bool> is_string;  // Empty if the model left that out.
-  };
   ToolCall call_;
   std::vector<Parameter> parameters_;
+
+  // How far take_arguments() has come.
+  struct Taken {
+    bool brace = false;
+    size_t parameters = 0;
+    std::optional<size_t> value_bytes{};  // of the next parameter, once its key is out
+  };
+  Taken taken_;
 };
 
 }  // namespace lockstep

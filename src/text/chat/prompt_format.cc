@@ -1,5 +1,7 @@
 #include "text/chat/prompt_format.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "text/chat/dialect.h"
 #include "text/chat/prompt_texts.h"
@@ -15,12 +17,6 @@ namespace {
 
 std::string respell(std::string_view json, std::string source) {
   return JsonDocument(json, std::move(source)).root().python_json();
-}
-
-std::string describe(const Tool& tool) {
-  return fmt::format(R"({{"name": {}, "description": {}, "parameters": {}}})",
-                     python_json_string(tool.name), python_json_string(tool.description),
-                     respell(tool.parameters, "the schema of tool " + excerpt(tool.name)));
 }
 
 int effort_number(const Conversation& conversation) {
@@ -55,10 +51,12 @@ class Renderer {
     const bool has_system = !turns_.messages.empty() && turns_.messages[0].role == Role::kSystem;
     if (dialect_.marks_system && (conversation_.thinking || has_system)) out_.control(kSystemToken);
     if (conversation_.thinking) write_effort();
+    const std::vector<bool> answered = answered_turns();
     for (size_t index = 0; index < turns_.messages.size(); ++index) {
       write_turn(index);
-      write_ending(index);
+      if (answered[index]) write_ending(index);
     }
+    if (conversation_.open_reply && !in_answer()) open_answer(conversation_.thinking);
     // With thinking on, the call can only be enforced once the reasoning has ended.
     if (conversation_.tool_choice == ToolChoice::kRequired && state_ == State::kContent) {
       open_calls();
@@ -75,6 +73,20 @@ class Renderer {
   bool is_last(size_t index) const { return index + 1 == turns_.messages.size(); }
   bool keeps_reasoning(size_t index) const {
     return conversation_.thinking && index >= turns_.first_with_reasoning;
+  }
+
+  bool in_answer() const { return state_ == State::kReasoning || state_ == State::kContent; }
+
+  // For each turn, whether the assistant speaks next, reminders apart.
+  std::vector<bool> answered_turns() const {
+    std::vector<bool> answered(turns_.messages.size());
+    bool next = conversation_.open_reply;
+    for (size_t index = answered.size(); index-- > 0;) {
+      answered[index] = next;
+      const Role role = turns_.messages[index].role;
+      if (role != Role::kLatestReminder) next = role == Role::kAssistant;
+    }
+    return answered;
   }
 
   void write_effort() {
@@ -95,11 +107,15 @@ class Renderer {
       return;
     }
     const bool later_system = message.role == Role::kSystem &&
-                              (dialect_.marks_system ? index > 0 : state_ == State::kClosed);
+                              (dialect_.marks_system ? index > 0 : state_ != State::kPreamble);
     if (later_system && dialect_.marks_system) out_.control(kSystemToken);
     if (message.role == Role::kLatestReminder) out_.control(kReminderToken);
     if (is_user_side(message.role)) out_.control(kUserToken);
-    out_.text(message.content);
+    if (index == 0) {
+      out_.text(message.content);  // An effort text brings its own ending.
+    } else {
+      out_.paragraph(message.content);
+    }
     if (message.role == Role::kSystem || message.role == Role::kDeveloper) {
       write_declarations(message);
     }
@@ -111,8 +127,9 @@ class Renderer {
     if (!message.tools.empty()) {
       out_.text("\n\n");
       write_text(PromptTexts::kToolsHead);
+      std::string_view separator;
       for (const Tool& tool : message.tools) {
-        out_.text(&tool == message.tools.data() ? "" : "\n").text(describe(tool));
+        if (tool.listed) out_.text(std::exchange(separator, "\n")).text(describe_tool(tool));
       }
       write_text(PromptTexts::kToolsTail);
     }
@@ -127,33 +144,31 @@ class Renderer {
   void write_answer(size_t index) {
     const Message& message = turns_.messages[index];
     const bool continued = is_last(index) && conversation_.continue_last_message;
-    const bool answers_task = index > 0 && !turns_.messages[index - 1].task.empty();
-    if (keeps_reasoning(index) && !answers_task) {
-      out_.text(message.reasoning);
-      if (continued && message.content.empty() && message.tool_calls.empty()) {
-        state_ = State::kReasoning;
-        return;
-      }
+    // DeepSeek's encoder drops the opening along with a developer's question.
+    const bool bare = index == 0 && turns_.lost_first_question;
+    if (!in_answer() && !bare) open_answer(keeps_reasoning(index));
+    if (state_ == State::kReasoning) {
+      out_.paragraph(message.reasoning);
+      if (continued && message.content.empty() && message.tool_calls.empty()) return;
       out_.control(kEndThinkToken);
     }
-    out_.text(message.content);
+    if (bare) {
+      out_.text(message.content);
+    } else {
+      out_.paragraph(message.content);
+    }
     if (!message.tool_calls.empty()) {
       open_calls();
       for (const ToolCall& call : message.tool_calls) write_call(call);
       close_tag(dialect_.calls_tag);
     }
-    state_ = continued || message.omit_eos ? State::kContent : State::kClosed;
-    if (state_ == State::kClosed) out_.control(kEosToken);
+    const bool left_open = continued || message.omit_eos;
+    if (!left_open) out_.control(kEosToken);
+    state_ = left_open && is_last(index) ? State::kContent : State::kClosed;
   }
 
   // What follows a turn when the assistant speaks next.
   void write_ending(size_t index) {
-    if (is_last(index)) {
-      if (!conversation_.open_reply) return;
-    } else if (const Role next = turns_.messages[index + 1].role;
-               next != Role::kAssistant && next != Role::kLatestReminder) {
-      return;
-    }
     const std::string& task = turns_.messages[index].task;
     if (!task.empty()) {
       if (task == "action") open_answer(conversation_.thinking);
@@ -216,6 +231,12 @@ class Renderer {
 };
 
 }  // namespace
+
+std::string describe_tool(const Tool& tool) {
+  return fmt::format(R"({{"name": {}, "description": {}, "parameters": {}}})",
+                     python_json_string(tool.name), python_json_string(tool.description),
+                     respell(tool.parameters, "the schema of tool " + excerpt(tool.name)));
+}
 
 ChatFormat chat_format_of(const Tokenizer& tokenizer) {
   return tokenizer.find(kSystemToken) ? ChatFormat::kV41 : ChatFormat::kV4;

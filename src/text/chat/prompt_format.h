@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "lockstep/conversation.h"
@@ -20,6 +21,9 @@ struct Prompt {
   std::vector<int32_t> tokens;
   ReplyStart reply_start = ReplyStart::kContent;
 };
+
+// A tool's line in the tool section.
+std::string describe_tool(const Tool& tool);
 
 // For where there is no config to tell: only V4.1's tokenizer has a token for system messages.
 ChatFormat chat_format_of(const Tokenizer& tokenizer);

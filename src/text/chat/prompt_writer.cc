@@ -12,6 +12,14 @@ PromptWriter& PromptWriter::text(std::string_view plain) {
   return *this;
 }
 
+PromptWriter& PromptWriter::paragraph(std::string_view plain) {
+  if (!stretch_.empty() && !plain.empty() && !plain.starts_with("\n\n")) {
+    const std::string_view wanted = plain.starts_with('\n') ? "\n" : "\n\n";
+    while (!stretch_.ends_with(wanted)) stretch_ += '\n';
+  }
+  return text(plain);
+}
+
 PromptWriter& PromptWriter::control(std::string_view name) {
   const std::optional<int32_t> token = tokenizer_.find(name);
   if (!token) {

@@ -23,6 +23,8 @@ class PromptWriter {
       : tokenizer_(tokenizer), most_tokens_(most_tokens) {}
 
   PromptWriter& text(std::string_view plain);
+  // The same, with a blank line between it and any text since the last control token.
+  PromptWriter& paragraph(std::string_view plain);
   // Throws if the tokenizer lacks the token.
   PromptWriter& control(std::string_view name);
   // For the template's own texts, in which the names of control tokens stand for those tokens.

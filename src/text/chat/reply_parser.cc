@@ -50,6 +50,9 @@ Reply ReplyParser::finish(ReplyEnd end) {
   if (end == ReplyEnd::kComplete && has_recovered_calls()) {
     if (!several_calls_) tentative_calls_.resize(1);
     ready_.tool_calls = std::move(tentative_calls_);
+    for (const ToolCall& call : ready_.tool_calls) {
+      call_parts_.push_back({call.name, call.arguments, true});
+    }
     held_.clear();
   }
   // Neither the start of a call that was cut off nor the space after the last call is content.
@@ -57,6 +60,14 @@ Reply ReplyParser::finish(ReplyEnd end) {
   if (in_block && (end == ReplyEnd::kCutOff || reader_.between_calls())) held_.clear();
   abandon_markup();
   return std::exchange(ready_, {});
+}
+
+std::vector<CallPart> ReplyParser::take_call_parts() {
+  if (in_call_) {
+    std::string more = reader_.take_arguments();
+    if (!more.empty()) call_parts_.push_back({.arguments = std::move(more)});
+  }
+  return std::exchange(call_parts_, {});
 }
 
 void ReplyParser::read(std::string_view text) {
@@ -97,6 +108,11 @@ void ReplyParser::read_markup(char byte) {
   if (event == Event::kCall) {
     (mode_ == Mode::kBlock ? ready_.tool_calls : tentative_calls_).push_back(reader_.call());
   }
+  if (mode_ == Mode::kBlock && (event == Event::kCallStart || event == Event::kCall)) {
+    in_call_ = event == Event::kCallStart;
+    call_parts_.push_back(
+        {in_call_ ? reader_.call().name : "", reader_.take_arguments(), !in_call_});
+  }
   if (mode_ == Mode::kBlock && (event == Event::kCall || event == Event::kBlockEnd)) held_.clear();
 }
 
@@ -124,6 +140,7 @@ void ReplyParser::abandon_markup(size_t still_held) {
   release_as_text(held_.size() - still_held);
   tentative_calls_.clear();
   reader_.reset();
+  in_call_ = false;
   mode_ = Mode::kText;
 }
 

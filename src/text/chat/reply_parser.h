@@ -30,6 +30,8 @@ class ReplyParser {
   Reply push(int32_t token);
   // Gives what was still held. Call it once, last; kCutOff says that a limit ended the reply.
   Reply finish(ReplyEnd end);
+  // What has been written of the calls since the last time. Recovered calls come in one part each.
+  std::vector<CallPart> take_call_parts();
 
   bool in_reasoning() const { return in_reasoning_; }
   // The tokens before `</think>`.
@@ -67,6 +69,8 @@ class ReplyParser {
   bool held_is_reasoning_;  // Tentative calls can be held past the end of the reasoning.
   std::vector<ToolCall> tentative_calls_;
   Reply ready_;
+  std::vector<CallPart> call_parts_;
+  bool in_call_ = false;  // of a proper block
 };
 
 }  // namespace lockstep

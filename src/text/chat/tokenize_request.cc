@@ -5,7 +5,7 @@
 namespace lockstep {
 
 std::variant<std::string, Conversation> read_tokenize_request(const JsonField& request,
-                                                              ChatFormat format) {
+                                                              const ChatSettings& settings) {
   const JsonField prompt = request["prompt"];
   if (prompt.present() == request["messages"].present()) {
     request.refuse("must have either `prompt` or `messages`");
@@ -13,7 +13,7 @@ std::variant<std::string, Conversation> read_tokenize_request(const JsonField& r
   // Only its type matters: this tokenizer adds no token either way.
   request["add_special_tokens"].boolean_or(true);
   if (prompt.present()) return prompt.string();
-  return read_chat_request(request, format);
+  return read_chat_request(request, settings);
 }
 
 std::string answer_tokenize_request(std::string_view request_json, const Tokenizer& tokenizer,

@@ -80,18 +80,20 @@ Message& leading_system_message(std::vector<Message>& messages) {
   return *messages.insert(messages.begin(), Message{.role = Role::kSystem});
 }
 
-// Drops the developer messages before the last user turn, and returns that turn's index.
-size_t drop_before_last_user_turn(std::vector<Message>& messages, const Dialect& dialect) {
+// 0 if there is none.
+size_t last_user_turn(const std::vector<Message>& messages, const Dialect& dialect) {
   const auto last = std::find_if(messages.rbegin(), messages.rend(), [&](const Message& message) {
     return message.role == Role::kTool ? dialect.results_start_turn : is_user_side(message.role);
   });
-  if (last == messages.rend()) return 0;
-  const auto end = last.base() - 1;
-  const auto kept = std::remove_if(messages.begin(), end, [](const Message& message) {
-    return message.role == Role::kDeveloper;
-  });
-  const auto turn = messages.erase(kept, end);
-  return turn - messages.begin();
+  return last == messages.rend() ? 0 : messages.rend() - last - 1;
+}
+
+void drop_old_developer_messages(const Dialect& dialect, Turns& turns) {
+  std::vector<Message>& messages = turns.messages;
+  const auto end = messages.begin() + static_cast<ptrdiff_t>(last_user_turn(messages, dialect));
+  const auto is_developer = [](const Message& message) { return message.role == Role::kDeveloper; };
+  turns.lost_first_question = end != messages.begin() && is_developer(messages.front());
+  messages.erase(std::remove_if(messages.begin(), end, is_developer), end);
 }
 
 // 0 if there is none but a leading one.
@@ -107,9 +109,11 @@ size_t last_system_message(const std::vector<Message>& messages) {
 
 Turns arrange_turns(const Conversation& conversation, ChatFormat format) {
   Turns turns{join_user_turns(conversation.messages)};
-  if (!conversation.tools.empty() || !conversation.response_schema.empty()) {
+  const bool offers_tools = std::ranges::any_of(
+      conversation.tools, [](const Tool& tool) { return tool.listed || tool.callable; });
+  if (offers_tools || !conversation.response_schema.empty()) {
     Message& system = leading_system_message(turns.messages);
-    if (!conversation.tools.empty()) system.tools = conversation.tools;
+    if (offers_tools) system.tools = conversation.tools;
     if (!conversation.response_schema.empty()) {
       system.response_schema = conversation.response_schema;
     }
@@ -122,7 +126,8 @@ Turns arrange_turns(const Conversation& conversation, ChatFormat format) {
   }
   if (conversation.thinking && conversation.drop_thinking && !has_tools) {
     const Dialect& dialect = dialect_of(format);
-    const size_t user_turn = drop_before_last_user_turn(turns.messages, dialect);
+    if (conversation.drop_developer) drop_old_developer_messages(dialect, turns);
+    const size_t user_turn = last_user_turn(turns.messages, dialect);
     const size_t system_turn = dialect.marks_system ? last_system_message(turns.messages) : 0;
     turns.first_with_reasoning = std::max(user_turn, system_turn);
   }

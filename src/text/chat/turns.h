@@ -11,6 +11,8 @@ struct Turns {
   std::vector<Message> messages;  // A user turn of results alone has the role kTool.
   // In thinking mode, the index from which reasoning is kept.
   size_t first_with_reasoning = 0;
+  // The first turn answers a developer message that was dropped.
+  bool lost_first_question = false;
 };
 
 // Joins user messages and tool results into turns, puts the conversation's tools and schema on the
