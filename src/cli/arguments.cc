@@ -346,7 +346,7 @@ int run_command_line(int argc, const char* const* argv) {
       argc > 1 ? std::vector<std::string>(argv + 1, argv + argc) : launched_arguments();
   int status = kUsageStatus;
   const auto command = [&](const char* name, const char* help, auto run, auto& arguments) {
-    const auto start = [run, &arguments, &given] {
+    const auto start = [&, run] {
       if constexpr (requires { arguments.sampling; }) check_lengths(arguments.sampling.others);
       if constexpr (requires { arguments.model; }) {
         return run_on_ranks(arguments.model, given, [&] { return run(arguments); });

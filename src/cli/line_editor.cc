@@ -47,13 +47,13 @@ std::optional<std::string> LineEditor::read() {
     if (!std::getline(std::cin, line)) return std::nullopt;
   } else {
     int count = 0;
-    const char* typed = el_gets(editor_, &count);
-    if (typed == nullptr) {
+    const char* read = el_gets(editor_, &count);
+    if (read == nullptr) {
       const bool interrupted = count < 0 && errno == EINTR;
       print_now("\n");
       return interrupted ? std::optional(line) : std::nullopt;
     }
-    line = typed;
+    line = read;
   }
   line.erase(line.find_last_not_of("\r\n") + 1);
   HistEvent event;
