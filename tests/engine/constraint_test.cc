@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <regex>
 #include <set>
 
 #include "diagnostics/synth/synth.h"
@@ -13,6 +14,8 @@ namespace {
 class ConstraintTest : public ::testing::Test {
  protected:
   static constexpr int kChoices = 8;
+  // The drafter shares the noise, so where noise decides, its drafts are accepted.
+  static constexpr float kNoisy = 20;
   static constexpr const char* kSchema = R"({"type": "object", "required": ["city", "days"],
       "properties": {"city": {"type": "string", "maxLength": 5}, "unit": {"enum": ["C", "F"]},
                      "days": {"type": "array", "items": {"type": "boolean"}, "maxItems": 2}}})";
@@ -113,8 +116,9 @@ TEST_F(ConstraintTest, SamplesFollowTheResponseSchema) {
 }
 
 TEST_F(ConstraintTest, ABudgetEndsTheReasoningAndTheSchemaTakesOver) {
-  for (const int budget : {0, 5}) {
+  for (const int budget : {9, 0}) {
     Request request = ask({.thinking = true, .response_schema = kSchema});
+    request.sampling.temperature = kNoisy;
     request.sampling.n = 2;
     request.sampling.thinking_token_budget = budget;
     request.sampling.logit_bias = {{id("</think>"), -100}};
@@ -129,6 +133,7 @@ TEST_F(ConstraintTest, NoCallOpensIfNoToolIsCallable) {
   Request request = ask({.tools = {{.name = "weather", .callable = false}}});
   request.sampling.n = 2;
   request.sampling.max_tokens = 24;
+  request.sampling.temperature = kNoisy;
   request.sampling.logit_bias = {{id("｜DSML｜"), 100}};
   for (const Sample& one : sample(request)) {
     EXPECT_EQ(std::ranges::count(one.tokens, id("｜DSML｜"), &Token::id), 0);
@@ -175,8 +180,7 @@ TEST_F(ConstraintTest, SlowThinkingEndsInsideAcceptedDrafts) {
                                    .tools = {{"weather", "", kSchema}},
                                    .tool_choice = ToolChoice::kRequired})
                             : ask({.thinking = true, .response_schema = kSchema});
-    // The drafter shares the noise, so where noise decides, its drafts are accepted.
-    request.sampling.temperature = 20;
+    request.sampling.temperature = kNoisy;
     request.sampling.logit_bias = {{id("</think>"), 70}};
     thinking_ends_in_mid_step_ = 0;
     std::string reasoning;
@@ -197,10 +201,12 @@ TEST_F(ConstraintTest, APatternHoldsARawPrompt) {
   Request request = ask({});
   request.conversation.reset();
   request.prompt = plain_->tokenize("Hi");
-  request.constraint = {OutputConstraint::Kind::kRegex, " [ab]b-\n"};
+  request.constraint = {OutputConstraint::Kind::kRegex, " [ab]b-[ -~]{24}\n"};
+  request.sampling.temperature = kNoisy;
+  request.sampling.n = 4;
   for (const Sample& one : sample(request)) {
     EXPECT_EQ(one.finish, Finish::kEnd);
-    EXPECT_TRUE(one.reply.content == " ab-\n" || one.reply.content == " bb-\n")
+    EXPECT_TRUE(std::regex_match(one.reply.content, std::regex(request.constraint->text)))
         << one.reply.content;
   }
 }
