@@ -49,9 +49,9 @@ std::optional<std::string> LineEditor::read() {
     int count = 0;
     const char* read = el_gets(editor_, &count);
     if (read == nullptr) {
-      const bool interrupted = count < 0 && errno == EINTR;
+      const bool by_signal = count < 0 && errno == EINTR;
       print_now("\n");
-      return interrupted ? std::optional(line) : std::nullopt;
+      return by_signal ? std::optional(line) : std::nullopt;
     }
     line = read;
   }
