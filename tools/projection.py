@@ -57,7 +57,7 @@ SERVERS = [
 
 # The engine's formats and limits.
 INT8, FP4, BF16, F32 = 33 / 32, 17 / 32, 2, 4  # bytes for a weight
-PANEL, BLOCK, BLOCK_BYTES = 16, 128, 168
+PANEL, BLOCK, BLOCK_BYTES = 16, 128, 184
 STREAMS, INDEX_DIMS, MIX_ROWS = 4, 128, 32
 LEAST_OWNED_ROWS = 16
 WAVE_PAIRS = 512
