@@ -226,6 +226,15 @@ TEST(Schema, Formats) {
   }
 }
 
+TEST(Schema, FormatsThatPydanticAdds) {
+  expect_language(R"({"format": "uuid4"})", {R"("9f1c2d3e-0a1b-4c2d-a3e4-0123456789AB")"},
+                  {R"("9f1c2d3e-0a1b-^7)", R"("9f1c2d3e-0a1b-4c2d-^c)", R"("^")"});
+  expect_language(R"({"format": "uuid7"})", {}, {R"("9f1c2d3e-0a1b-^4)"});
+  expect_language(R"({"format": "uuid9"})", {R"("anything")"}, {});
+  expect_language(R"({"format": "ipvanyaddress"})", {R"("10.0.0.1")", R"("::1")"}, {R"("10.0^")"});
+  expect_language(R"({"format": "base64"})", {R"("aGk=")"}, {R"("aGk^")"});
+}
+
 TEST(Schema, UniqueItemsOfAFiniteSet) {
   expect_language(
       R"({"items": {"enum": ["a", "ab", 1, 1.0, 12]}, "uniqueItems": true})",
@@ -288,6 +297,20 @@ TEST(Schema, Conditions) {
   expect_language(R"({"dependentRequired": {"a": ["b"]}})", {R"({"b": 1})", R"({"a": 1, "b": 1})"},
                   {R"({"a": 1^})"});
   expect_language(R"({"not": {"not": {"type": "null"}}})", {"null"}, {"^1"});
+}
+
+TEST(Schema, OnlyNotesThatMayMeanMorePropertiesOpenAnObject) {
+  const std::string cat = R"("properties": {"kind": {"const": "cat"}})";
+  const std::string tag = R"("discriminator": {"propertyName": "kind"})";
+  const std::string with_more = R"({"kind": "cat", "lives": 9})";
+  for (const std::string& closed :
+       {fmt::format(R"({{{}, "oneOf": [{{{}}}]}})", tag, cat),
+        fmt::format(R"({{{}, "anyOf": [{{{}}}]}})", tag, cat),
+        fmt::format(R"({{{}, "example": {{}}, "nullable": true, "id": "a"}})", cat)}) {
+    expect_language(closed, {R"({"kind": "cat"})"}, {R"({"^l)"});
+  }
+  expect_language(fmt::format("{{{}, {}}}", tag, cat), {with_more}, {});
+  expect_language(fmt::format(R"({{{}, "x-open": true}})", cat), {with_more}, {});
 }
 
 TEST(Schema, OpenApisNullable) {

@@ -66,10 +66,18 @@ std::string format_pattern(std::string_view name) {
                        "[A-Za-z0-9]+(-+[A-Za-z0-9]+)*");
   }
   if (name == "uuid") return "[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}";
+  // pydantic names the version.
+  if (name.size() == 5 && name >= "uuid1" && name <= "uuid8") {
+    return fmt::format("{0}{{8}}-{0}{{4}}-{1}{0}{{3}}-[89ABab]{0}{{3}}-{0}{{12}}", "[0-9A-Fa-f]",
+                       name.back());
+  }
+  if (name == "ipvanyaddress") return fmt::format("{}|{}", kIpv4, ipv6_pattern());
   if (name == "uri" || name == "uri-reference") return uri_pattern(name != "uri");
   if (name == "json-pointer") return std::string(kJsonPointer);
   if (name == "relative-json-pointer") return fmt::format(R"((0|[1-9]\d*)(#|{}))", kJsonPointer);
-  if (name == "byte") return fmt::format("({0}{{4}})*({0}{0}==|{0}{{3}}=)?", "[A-Za-z0-9+/]");
+  if (name == "byte" || name == "base64") {
+    return fmt::format("({0}{{4}})*({0}{0}==|{0}{{3}}=)?", "[A-Za-z0-9+/]");
+  }
   return "";
 }
 

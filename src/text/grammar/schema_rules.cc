@@ -14,9 +14,11 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kAnnotations[] = {"$comment", "$defs",       "$id",         "$schema",
-                                             "default",  "definitions", "description", "deprecated",
-                                             "examples", "readOnly",    "title",       "writeOnly"};
+// Those of the drafts and of OpenAPI. `type` reads `nullable`.
+constexpr std::string_view kAnnotations[] = {
+    "$anchor",     "$comment",   "$defs",       "$id",     "$schema",   "default",
+    "definitions", "deprecated", "description", "example", "examples",  "externalDocs",
+    "id",          "nullable",   "readOnly",    "title",   "writeOnly", "xml"};
 
 // These two list what some draft defines as a constraint, for when it is not read as one.
 constexpr std::string_view kNeverEnforced[] = {
@@ -254,6 +256,11 @@ class RuleReader {
     for (const auto& member : opened(place).members) {
       const std::string_view keyword = member.first;
       if (is_among(keyword, kAnnotations)) continue;
+      // Without a union beside it, it marks a base whose heirs add properties.
+      if (keyword == "discriminator" &&
+          (place.members.contains("oneOf") || place.members.contains("anyOf"))) {
+        continue;
+      }
       unless_unenforced(rule, [&] { read_keyword(place, keyword, *member.second, rule); });
     }
     // The keys that match a pattern are exempt, and without it cannot be told from the rest.
