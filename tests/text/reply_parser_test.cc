@@ -314,6 +314,16 @@ TEST_P(ReplyParserTest, AParameterCalledArgumentsIsFoundThroughReferences) {
   EXPECT_EQ(arguments_of("nested", wrapped), R"({"k":1})");
 }
 
+TEST_P(ReplyParserTest, AParameterCalledArgumentsIsFoundWhenPatternsHaveSpentTheBudget) {
+  // A category costs thousands of steps, even one that does not exist.
+  std::string schema = R"({"properties": {"arguments": {})";
+  for (int i = 0; i < 130; ++i) schema += fmt::format(R"(, "p{}": {{"pattern": "\\p{{}}"}})", i);
+  tools = {{"first", "", schema + "}}"}, {"second", "", schema + "}}"}};
+  const std::string text = invoke_of("second", parameter("arguments", false, "{}"));
+  const Reply reply = parse_tokens(splitter.tokenizer.encode(block_of(text)), kContent, kComplete);
+  EXPECT_EQ(reply.tool_calls.at(0).arguments, R"({"arguments": {}})");
+}
+
 TEST_P(ReplyParserTest, AnySplitOfAWellFormedReplyAddsUpToItsMessage) {
   for (int trial = 0; trial < 300; ++trial) {
     Reply message{random_text(kFragments, 8), random_text(kFragments, 8)};

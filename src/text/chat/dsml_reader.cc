@@ -40,18 +40,21 @@ bool is_json_object(std::string_view text) {
   return document && document->root().is_object();
 }
 
+// Beyond it, schemas lose their patterns and conditions, and keep the names and types needed here.
+Budget reading_budget() { return {size_t{1} << 20, "is too intricate"}; }
+
 // Refusing a schema is the constraint's job, so here a bad one allows anything.
-Schema compile_or_allow_all(const std::string& text) try {
-  return compile_schema(text, "a tool's schema");
+Schema compile_or_allow_all(const std::string& text, Budget& budget) try {
+  return compile_schema(text, "a tool's schema", {.budget = &budget});
 } catch (const Error&) {
   return compile_schema("{}", "a tool's schema");
 }
 
 // The name may stand behind a reference or in a combination, which compiling resolves.
-bool has_arguments_property(const Tool& tool) {
+bool has_arguments_property(const Tool& tool, Budget& budget) {
   constexpr std::string_view kName = R"("arguments")";
   if (tool.parameters.find(kName) == std::string::npos) return false;
-  const Schema schema = compile_or_allow_all(tool.parameters);
+  const Schema schema = compile_or_allow_all(tool.parameters, budget);
   for (const int shape : schema.choices[schema.root].shapes) {
     for (const Schema::Property& property : schema.shapes[shape].properties) {
       if (property.name == kName) return true;
@@ -88,7 +91,10 @@ DsmlReader::DsmlReader(ChatFormat format, const std::vector<Tool>& tools)
     : dialect_(&dialect_of(format)),
       value_end_(std::string(kClosing).append(dialect_->parameter_tag).append(">")) {
   KnownTools known;
-  for (const Tool& tool : tools) known[tool.name] = {tool.parameters, has_arguments_property(tool)};
+  Budget budget = reading_budget();
+  for (const Tool& tool : tools) {
+    known[tool.name] = {tool.parameters, has_arguments_property(tool, budget)};
+  }
   tools_ = std::make_shared<KnownTools>(std::move(known));
 }
 
@@ -174,7 +180,8 @@ std::string DsmlReader::json_of(const Parameter& parameter, std::optional<Schema
   if (!document) return python_json_string(parameter.value);
   if (parameter.is_string.has_value()) return parameter.value;
   // Without the attribute, only the schema tells the number 7 from the string "7".
-  if (!schema) schema = compile_or_allow_all(tools_->at(call_.name).schema);
+  Budget budget = reading_budget();
+  if (!schema) schema = compile_or_allow_all(tools_->at(call_.name).schema, budget);
   return needs_string(*schema, parameter.key, document->root())
              ? python_json_string(parameter.value)
              : parameter.value;
