@@ -168,14 +168,19 @@ void check_defaults(const RequestDefaults& defaults) {
 Sampling read_sampling(const JsonField& request, const ModelInfo& model,
                        const RequestDefaults& defaults, Sampling sampling) {
   read_distribution(JsonDocument(defaults.generation_config, kOverridesSource).root(), sampling);
+  // Ollama's clients put these in `options`, which a field at the top overrules.
+  const JsonField options = request["options"];
+  const auto top_or_option = [&](const char* name) {
+    return request[name].present() || !options.is_object() ? request[name] : options[name];
+  };
+  if (options.is_object()) read_distribution(options, sampling);
   read_distribution(request, sampling);
-  if (request["options"].is_object())
-    read_predict_limit(request["options"]["num_predict"], sampling);
-  for (const char* name : {"num_predict", "n_predict"}) read_predict_limit(request[name], sampling);
-  sampling.stop = read_stop_strings(request["stop"]);
+  read_predict_limit(top_or_option("num_predict"), sampling);
+  read_predict_limit(request["n_predict"], sampling);
+  sampling.stop = read_stop_strings(top_or_option("stop"));
   sampling.include_stop_string =
       request["include_stop_str_in_output"].boolean_or(request["no_stop_trim"].boolean_or(false));
-  sampling.seed = read_seed(request["seed"]);
+  sampling.seed = read_seed(top_or_option("seed"));
   sampling.logit_bias = read_logit_bias(request["logit_bias"], model);
   sampling.min_tokens = read_token_limit(request["min_tokens"], 0).value_or(0);
   sampling.ignore_eos = request["ignore_eos"].boolean_or(false);

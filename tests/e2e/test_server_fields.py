@@ -66,6 +66,18 @@ def test_each_spelling_of_a_constraint_is_enforced(server, route):
     assert (status, "`guided_json`" in body["error"]["message"]) == (400, True)
 
 
+def test_ollamas_options_count_as_fields_at_the_top(server):
+    def text(**fields):
+        return whole(server, COMPLETIONS, {"prompt": "Once", **fields}).content
+
+    settings = {"seed": 3, "temperature": 2, "num_predict": 30}
+    expected = text(**settings)
+    assert text(options=settings) == expected
+    stop = expected[-3:]
+    assert text(options={**settings, "stop": [stop]}) == expected.partition(stop)[0]
+    assert text(options={"seed": 4, "temperature": 0, "num_predict": 1}, **settings) == expected
+
+
 @pytest.mark.parametrize("route", TOOL_OF)
 def test_thinking_can_be_switched_and_bounded(server, route):
     def reasoning(**fields):
