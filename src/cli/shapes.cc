@@ -53,6 +53,19 @@ std::string describe_engram(const Checkpoint& checkpoint) {
                      engram.columns(), engram.head_dim, engram.max_ngram_size);
 }
 
+// A GGUF file's may differ between layers, and within an expert.
+std::string describe_expert_formats(const Checkpoint& checkpoint) {
+  std::vector<std::string_view> names;
+  for (int layer = 0; layer < checkpoint.config().layers; ++layer) {
+    const StoredExpert expert = checkpoint.expert(fmt::format("layers.{}.", layer), 0);
+    for (const StoredMatrix* matrix : {&expert.gate, &expert.up, &expert.down}) {
+      const std::string_view name = format_name(matrix->format);
+      if (std::ranges::count(names, name) == 0) names.push_back(name);
+    }
+  }
+  return fmt::format("{}", fmt::join(names, " + "));
+}
+
 std::string describe_drafter(const Config& c) {
   if (c.drafter != DrafterKind::kDspark) return c.drafter == DrafterKind::kMtp ? "MTP" : "none";
   return fmt::format("DSpark, blocks of {}; {} stages of {} experts, {} a token",
@@ -79,11 +92,10 @@ std::string describe_shapes(const Checkpoint& checkpoint) {
     text += shape_line("candidates", describe_candidates(c.sharing));
     text += shape_line("Engram", describe_engram(checkpoint));
   }
-  text += shape_line(
-      "experts",
-      fmt::format("{} of width {} in {}, {} a token{}", c.experts, c.expert_width,
-                  format_name(checkpoint.expert("layers.0.", 0).gate.format), c.experts_per_token,
-                  v4 ? fmt::format("; {} hash layers", c.hash_layers) : ""));
+  text += shape_line("experts",
+                     fmt::format("{} of width {} in {}, {} a token{}", c.experts, c.expert_width,
+                                 describe_expert_formats(checkpoint), c.experts_per_token,
+                                 v4 ? fmt::format("; {} hash layers", c.hash_layers) : ""));
   return text + shape_line("drafter", describe_drafter(c));
 }
 

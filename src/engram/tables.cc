@@ -24,6 +24,23 @@ void drop_from_page_cache(const FileRange& range) {
   ::posix_fadvise(range.file->descriptor(), first, end - first, POSIX_FADV_DONTNEED);
 }
 
+// Whether each row's scales follow its values, so that the two are loaded as one.
+bool is_interleaved(const StoredMatrix& table) {
+  return table.scales && table.scales->values.file == table.values.file &&
+         table.scales->values.offset == table.values.offset + table.values.row_bytes &&
+         table.scales->values.row_stride == table.values.row_stride;
+}
+
+int loaded_part_count(const StoredMatrix& table) {
+  return is_interleaved(table) ? 1 : part_count(table);
+}
+
+FileRange loaded_range(const StoredMatrix& table, int part) {
+  FileRange range = part_of(table, part).range(0, table.rows);
+  if (is_interleaved(table)) range.bytes += table.scales->values.row_bytes;
+  return range;
+}
+
 }  // namespace
 
 EngramTables::EngramTables(std::span<const StoredMatrix> tables)
@@ -51,8 +68,8 @@ void EngramTables::check_lengths() const {
 void EngramTables::keep_in_memory(Arena& arena) {
   for (const StoredMatrix& table : stored_) {
     auto& parts = loaded_.emplace_back();
-    for (int part = 0; part < part_count(table); ++part)
-      parts[part] = arena.take<std::byte>(part_of(table, part).range(0, table.rows).bytes);
+    for (int part = 0; part < loaded_part_count(table); ++part)
+      parts[part] = arena.take<std::byte>(loaded_range(table, part).bytes);
   }
 }
 
@@ -62,9 +79,8 @@ void EngramTables::load(ThreadPool& pool,
   std::vector<std::pair<FileRange, std::byte*>> pieces;
   uint64_t total = 0;
   for (size_t table = 0; table < loaded_.size(); ++table) {
-    for (int part = 0; part < part_count(stored_[table]); ++part) {
-      const auto [file, offset, bytes] =
-          part_of(stored_[table], part).range(0, stored_[table].rows);
+    for (int part = 0; part < loaded_part_count(stored_[table]); ++part) {
+      const auto [file, offset, bytes] = loaded_range(stored_[table], part);
       for (uint64_t first = 0; first < bytes; first += kLoadBytes) {
         pieces.emplace_back(FileRange{file, offset + first, std::min(kLoadBytes, bytes - first)},
                             loaded_[table][part] + first);
@@ -85,8 +101,10 @@ void EngramTables::load(ThreadPool& pool,
 
 EngramTables::Parts EngramTables::row(int table, uint32_t row) const {
   Parts parts{};
-  for (int part = 0; part < part_count(stored_[table]); ++part)
-    parts[part] = loaded_[table][part] + row * part_of(stored_[table], part).row_stride;
+  const StoredMatrix& stored = stored_[table];
+  for (int part = 0; part < loaded_part_count(stored); ++part)
+    parts[part] = loaded_[table][part] + row * part_of(stored, part).row_stride;
+  if (is_interleaved(stored)) parts[1] = parts[0] + stored.values.row_bytes;
   return parts;
 }
 

@@ -1,5 +1,6 @@
 """Turns an official checkpoint into GGUF files without loss, which a test may then change."""
 
+import io
 import json
 import re
 import struct
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-F32, I32, MXFP4 = 0, 26, 39
+F32, I8, I32, I64, BF16, MXFP4 = 0, 24, 26, 27, 30, 39
 VALUE_TYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "f4", "b1", "", "", "u8", "i8", "f8"]
 
 KEYS = {
@@ -144,7 +145,35 @@ class Gguf:
         return paths
 
 
-def _read_shards(folder):
+def read_tensors(path):
+    """Those of a GGUF file with the usual alignment. Their data includes its padding."""
+    file = io.BytesIO(path.read_bytes())
+
+    def take(layout):
+        return struct.unpack("<" + layout, file.read(struct.calcsize("<" + layout)))
+
+    def take_value(kind):
+        if kind == 9:
+            item, count = take("IQ")
+            return [take_value(item) for _ in range(count)]
+        return file.read(take("Q")[0] if kind == 8 else int(VALUE_TYPES[kind][1]))
+
+    _, tensor_count, key_count = take("QQQ")
+    for _ in range(key_count):
+        take_value(8)
+        take_value(*take("I"))
+    entries = [
+        (take_value(8).decode(), take(f"{take('I')[0]}Q"), *take("IQ")) for _ in range(tensor_count)
+    ]
+    data = file.getvalue()[file.tell() + -file.tell() % 32 :]
+    ends = [entry[3] for entry in entries[1:]] + [len(data)]
+    return {
+        name: Tensor(sizes, kind, data[offset:end])
+        for (name, sizes, kind, offset), end in zip(entries, ends, strict=True)
+    }
+
+
+def read_shards(folder):
     types = {"F32": "f4", "BF16": "u2", "I64": "i8", "I32": "i4", "I8": "i1"}
     tensors = {}
     for path in sorted(folder.glob("*.safetensors")):
@@ -181,7 +210,7 @@ def _tensor(array, scales=None):
 
 def _convert_tensors(folder, layers, tile):
     """The trunk's, and an MTP block's."""
-    stored = _read_shards(folder)
+    stored = read_shards(folder)
     scales = {name[:-6]: stored.pop(name) for name in list(stored) if name.endswith(".scale")}
     for name, array in stored.items():
         if array.dtype != np.int8:

@@ -12,7 +12,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gguf_writer import F32, Gguf, Tensor, convert, tokenizer_keys
+from gguf_writer import (
+    BF16,
+    F32,
+    I8,
+    I64,
+    Gguf,
+    Tensor,
+    convert,
+    read_shards,
+    read_tensors,
+    tokenizer_keys,
+)
 from ranks import skip_without_mpi
 from safetensors.numpy import load_file
 from serving import BINARY, DEMO, PATIENCE, ROOT, WEATHER, Server, chat_tool, user
@@ -148,6 +159,96 @@ def test_the_engram_tables_may_be_another_files_last_part(v41, tmp_path):
     assert np.array_equal(logits(first, tmp_path), logits(whole, tmp_path))
 
 
+def as_early_v41(v41, folder):
+    """The model as it was converted before llama.cpp had names for it, and its tables."""
+    config = json.loads((folder / "config.json").read_bytes())["text_config"]
+    official = read_shards(folder)
+    tensors, tables = dict(v41.tensors), {}
+    joined = tensors.pop("per_layer_token_embd.weight")
+    width, data = joined.sizes[0], joined.data
+    for layer, rows in zip(
+        config["engram_layer_ids"], config["engram_num_embeddings"], strict=True
+    ):
+        name, size = f"blk.{layer}.engram_", 4 * width * rows
+        tables[name + "embd.weight"], data = Tensor((width, rows), F32, data[:size]), data[size:]
+        tensors[name + "wkv.weight"] = tensors.pop(name + "kv.weight")
+        gate = tensors.pop(name + "gate.weight")
+        for half in "qk":
+            values = official[f"layers.{layer}.engram.{half}_weight"]
+            tensors[f"{name}{half}.weight"] = Tensor(gate.sizes, BF16, values.tobytes())
+    numbers = range(config["engram_vocab_size"], 2 * config["engram_vocab_size"] + 1000)
+    primes = [n for n in numbers if all(n % d for d in range(2, int(n**0.5) + 1))]
+    columns = (config["engram_max_ngram_size"] - 1) * config["engram_n_heads"]
+    primes = np.int64(primes[: len(tables) * columns]).reshape(-1, columns)
+    for name, values in {"primes": primes, "offsets": primes.cumsum(1) - primes}.items():
+        tensors[f"engram_{name}.weight"] = Tensor(values.shape[::-1], I64, values.tobytes())
+    keys = {
+        key: value for key, value in v41.keys.items() if not re.search("source|candid|ple", key)
+    }
+    keys["deepseek41.engram_max_ngram_size"] = config["engram_max_ngram_size"]
+    for key in ("candidate_source_layer_id", "candidate_topk_blocks", "candidate_block_size"):
+        keys[f"deepseek41.attention.{key}"] = config[key]
+    return Gguf(keys, tensors), Gguf({"general.architecture": "deepseek41-engram"}, tables)
+
+
+def test_early_v41_files_give_the_same_bits(v41, v41_folder, tmp_path):
+    expected = logits(v41.write(tmp_path / "settled/a.gguf"), tmp_path)
+    early, tables = as_early_v41(v41, v41_folder)
+    whole = early.edited(tensors=tables.tensors)
+    assert np.array_equal(logits(whole.write(tmp_path / "whole/a.gguf"), tmp_path), expected)
+
+    source = "deepseek41.engram.source"
+    path = early.edited({source: "1017"}).write(tmp_path / "apart/a.gguf")
+    tables.edited({source: "0910"}).write(path.with_name("old.gguf"))
+    assert "no file beside it has this release's" in refusal(path)
+    beside = tables.edited({source: "1017"}).write(path.with_name("engram.gguf"))
+    assert np.array_equal(logits(path.parent, tmp_path), expected)
+    copy = shutil.copy(beside, path.with_name("copy.gguf"))
+    assert f"both {copy} and {beside}" in refusal(path)
+    copy.unlink()
+    os.truncate(beside, 4096)
+    assert f"{beside} is truncated" in refusal(path)
+
+    primes, offsets = (whole.tensors[f"engram_{name}.weight"] for name in ("primes", "offsets"))
+    for cause, wrong in {
+        "engram.offsets is": whole.edited(tensors={"engram_offsets.weight": primes}),
+        "ple.head_vocab_sizes is": whole.edited(tensors={"engram_primes.weight": offsets}),
+        "not a short list": whole.with_tensor("engram_primes.weight", type=F32),
+        "disagree": whole.edited({"deepseek41.ple.ngram_size": 9}),
+        "engram.encoding is": whole.edited({"deepseek41.engram.encoding": "other"}),
+    }.items():
+        assert cause in refusal(wrong.write(path))
+
+
+def test_a_v41_file_of_ds4_gives_the_same_bits_and_prompts(v41, v41_folder, tmp_path):
+    official, (early, tables) = read_shards(v41_folder), as_early_v41(v41, v41_folder)
+    tensors = {
+        re.sub(r"(engram_[qk])\.", r"\1_norm.", name).replace("_wkv", "_kv"): value
+        for name, value in early.tensors.items()
+        if not name.startswith("engram_")
+    }
+    for name in tables.tensors:
+        table = f"layers.{name.split('.')[1]}.engram.embed"
+        rows = np.hstack([official[table], official[table + ".scale"]])
+        tensors[name] = Tensor(rows.shape[::-1], I8, rows.tobytes())
+    keys = {key: value for key, value in v41.keys.items() if not key.startswith("deepseek41.")}
+    keys["deepseek41.config"] = (v41_folder / "config.json").read_text()
+    keys["deepseek41.engram.encoding"] = "e4m3_e8m0_32_row264"
+    keys["tokenizer.ggml.token_type"] = np.int32(
+        [3 if id < 3 else 1 for id in range(len(keys["tokenizer.ggml.tokens"]))]
+    )
+    ds4, settled = Gguf(keys, tensors).write(tmp_path / "ds4.gguf"), v41.write(tmp_path / "a.gguf")
+    expected = logits(settled, tmp_path)
+    assert np.array_equal(logits(ds4, tmp_path), expected)
+    assert tokenize(ds4, at_effort("high"))[0] == tokenize(v41_folder, at_effort("high"))[0]
+
+    def tables_in_plan(model):
+        plan = run("inspect", model, "--threads", 1).stdout.split("Memory plan")[1]
+        return re.search("Engram.*", plan)[0]
+
+    assert tables_in_plan(ds4) == tables_in_plan(v41_folder)
+
+
 def test_a_quantisation_in_the_hugging_face_cache(demo, mtp, clean, tmp_path):
     demo = demo.edited({"tokenizer.chat_template": FINAL})  # so that the log names the file
     repository = tmp_path / "models--owner--demo"
@@ -188,6 +289,50 @@ def test_a_drafter_is_named_or_found(demo, mtp, file, tmp_path):
     assert reply_and_drafts(beside, *depth, "--tp", 2) == named
 
 
+def test_an_mtp_file_of_ds4_drafts_as_llama_cpps_does(demo, mtp, file, tmp_path):
+    tensors = {}
+    for name, tensor in mtp.tensors.items():
+        name = name.replace("output_hc", "hc_head").replace("shared_head_norm", "norm")
+        tensors["mtp.0." + re.sub(r"^blk\.\d+\.(nextn\.)?", "", name)] = tensor
+    joined = tensors.pop("mtp.0.eh_proj.weight")
+    halves = np.hsplit(np.frombuffer(joined.data, "f4").reshape(joined.sizes[::-1]), 2)
+    for name, half in zip("eh", halves, strict=True):
+        tensors[f"mtp.0.{name}_proj.weight"] = Tensor(half.shape, F32, half.tobytes())
+    ds4 = Gguf({"general.architecture": "deepseek4_mtp_support"}, tensors)
+    ds4.write(tmp_path / "ds4/Demo-MTP.gguf")
+    depth = ("--num-speculative-tokens", 2)
+    expected = reply_and_drafts(file, "--draft-model", mtp.write(tmp_path / "mtp.gguf"), *depth)
+    assert reply_and_drafts(demo.write(tmp_path / "ds4/demo.gguf").parent, *depth) == expected
+    lacking = ds4.edited(tensors={"mtp.0.enorm.weight": None}).write(tmp_path / "lacking.gguf")
+    assert "no tensor mtp.0.enorm.weight" in refusal(file, "--draft-model", lacking)
+
+
+@needs_shared
+def test_a_dspark_file_of_ds4_drafts_as_llama_cpps_does(tmp_path):
+    config = json.loads((SHARED / "oracle/tiny-dspark/config.json").read_bytes())
+    official = {
+        "fc": "0.main_proj",
+        "enc.output_norm": "0.main_norm",
+        "output_norm": "2.norm",
+        "output_hc": "2.hc_head",
+        "markov": "2.markov_head.markov",
+        "conf_proj": "2.confidence_head.proj",
+        "blk.": "",
+    }
+    tensors = {}
+    for name, tensor in read_tensors(SHARED / "oracle/gguf/dspark-tiny-0731.gguf").items():
+        start = next(start for start in official if name.startswith(start))
+        tensors[f"mtp.{official[start]}{name.removeprefix(start)}"] = tensor
+    keys = {"general.architecture": "deepseek4-dspark"}
+    for key in ("block_size", "noise_token_id", "target_layer_ids"):
+        keys[f"dspark.{key}"] = config[f"dspark_{key}"]
+    ds4 = Gguf(keys, tensors).write(tmp_path / "support.gguf")
+    model = SHARED / "oracle/gguf/tiny-0731.gguf"
+    words = ("--max-tokens", 100, "--ignore-eos", "--num-speculative-tokens", 5)
+    expected = reply_and_drafts(model, *words)
+    assert expected[1] > 0 and reply_and_drafts(model, *words, "--draft-model", ds4) == expected
+
+
 def test_a_wrong_drafter_is_refused_if_named_and_passed_over_if_found(demo, mtp, file, tmp_path):
     wrong = mtp.edited({"deepseek4.embedding_length": 256}).write(tmp_path / "mtp-other.gguf")
     assert "another model's drafter" in refusal(file, "--draft-model", wrong)
@@ -204,6 +349,13 @@ def test_the_drafts_of_a_rounded_dspark_file_are_accepted():
 
     text, drafts = reply(5)
     assert drafts > 0 and reply(0) == (text, 0)
+
+
+@needs_shared
+def test_inspect_names_every_type_of_the_experts():
+    report = run("inspect", SHARED / "oracle/gguf:mixed", "--threads", 1).stdout
+    types = re.search(r"experts +16 of width 256 in (.*), 4 a token", report)[1].split(" + ")
+    assert {"IQ2_XXS", "Q2_K", "IQ1_S"} < set(types) and len(types) == len(set(types))
 
 
 def test_verify_passes(demo, mtp, tmp_path):
@@ -292,6 +444,11 @@ def test_the_chat_format_is_inferred(demo, tmp_path, name, template, extra_ratio
     else:
         assert high == first
         assert "hf download deepseek-ai/DeepSeek-V4-Flash-0731 encoding/encoding_dsv4.py" in log
+
+
+def test_the_base_model_tells_the_chat_format(demo, tmp_path):
+    keys = demo.keys | {"general.base_model.0.name": "DeepSeek V4 Flash 0731"}
+    assert "Chat format: v4-0731, " in tokenize(Gguf(keys).write(tmp_path / "a.gguf"))[1]
 
 
 def test_texts_come_from_the_template_or_from_beside_the_file(demo, tmp_path):

@@ -190,6 +190,31 @@ TEST(EngramRows, EveryBudgetGivesThePlainDecoding) {
   }
 }
 
+TEST(EngramRows, ScalesWithinTheRowsAreReadAlikeAndLoadedOnce) {
+  const Tables tables(700, 256);
+  const TempDir folder;
+  const File writer = File::create(folder.path() / "both");
+  for (const EngramRowId id : Tables::run(0, 700)) {
+    const std::vector<uint8_t> row = drawn_row(id, 256);
+    writer.write((700 * id.table + id.row) * row.size(), std::as_bytes(std::span(row)));
+  }
+  const File file = File::open(folder.path() / "both");
+  std::vector<StoredMatrix> stored = tables.stored();
+  for (uint64_t table = 0; table < 2; ++table) {
+    stored[table].values = {"table", &file, table * 700 * 264, 256, 264};
+    stored[table].scales->values = {"table", &file, table * 700 * 264 + 256, 8, 264};
+  }
+  const uint64_t whole = EngramTables(stored).whole_bytes();
+  EXPECT_LE(whole, EngramTables(tables.stored()).whole_bytes());
+  for (const uint64_t budget : {uint64_t{0}, whole / 8, whole}) {
+    Arena arena;
+    Store store(stored, budget, 1400, arena);
+    EXPECT_EQ(store.in_memory(), budget == whole);
+    tables.expect_step(store, Tables::run(0, 700));
+    tables.expect_step(store, Tables::run(650, 50));
+  }
+}
+
 TEST(EngramRows, ReadsRowsAcrossTablesOfTheRealSize) {
   constexpr int kRows = 384006168;
   std::mt19937 random(2);

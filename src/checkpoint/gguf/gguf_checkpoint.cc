@@ -7,6 +7,7 @@
 #include "base/sizes.h"
 #include "checkpoint/gguf/gguf_config.h"
 #include "checkpoint/gguf/gguf_drafter.h"
+#include "checkpoint/gguf/gguf_early_v41.h"
 #include "checkpoint/gguf/gguf_search.h"
 #include "checkpoint/gguf/gguf_texts.h"
 #include "checkpoint/gguf/gguf_weights.h"
@@ -21,7 +22,9 @@ namespace fs = std::filesystem;
 class GgufCheckpoint final : public Checkpoint {
  public:
   explicit GgufCheckpoint(const fs::path& file)
-      : set_(open_gguf_set(file)), config_(read_gguf_config(set_)), weights_(set_, config_) {}
+      : set_(with_early_v41_parts(open_gguf_set(file))),
+        config_(read_gguf_config(set_)),
+        weights_(set_, config_) {}
 
   const fs::path& path() const override { return set_.file->path(); }
   const Config& config() const override { return config_; }

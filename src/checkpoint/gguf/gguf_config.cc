@@ -7,13 +7,13 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "checkpoint/gguf/gguf_names.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int kSqrtSoftplus = 4;
 constexpr int kMaxEngramColumns = 1024;
-constexpr std::string_view kJoinedTables = "per_layer_token_embd.weight";
 
 // A key of config.json, and the same after the architecture's name in a GGUF file. Without that
 // key, a dimension of `tensor` gives the value.
@@ -59,7 +59,7 @@ constexpr KeyPair kScalarKeys[] = {
     {"swiglu_limit", "swiglu_clamp_exp"},
     {"engram_max_ngram_size", "ple.ngram_size"},
     {"engram_n_heads", "ple.heads_per_ngram"},
-    {"engram_head_dim", "embedding_length_per_layer_input", "per_layer_token_embd.weight"},
+    {"engram_head_dim", "embedding_length_per_layer_input"},
     {"engram_pad_token_id", "engram.pad_token_id"},
 };
 
@@ -142,6 +142,8 @@ class Translation {
       json_["model_type"] = "deepseek_v4";
       return read_config(official(json_));
     }
+    json_.emplace("kv_source_layer_ids", blocks_with(gguf_.tensors, ".attn_compressor_kv.weight"));
+    json_.emplace("index_source_layer_ids", blocks_with(gguf_.tensors, ".indexer.proj.weight"));
     add_engram();
     const Json outer = {{"model_type", "deepseek_v41"}, {"text_config", json_}};
     Config config = read_config(official(outer));
@@ -187,6 +189,7 @@ class Translation {
 
   void refuse_other_mechanisms() const {
     own_.allow_only(prefix_ + "expert_gating_func", std::to_string(kSqrtSoftplus));
+    own_.allow_only(prefix_ + "expert_scoring_func", R"("sqrtsoftplus")");
     const std::string shared = prefix_ + "swiglu_clamp_shexp";
     if (own_.has(shared) && json_.contains("swiglu_limit") &&
         as_one_value(find(shared)) != json_["swiglu_limit"]) {
@@ -200,7 +203,7 @@ class Translation {
     const int sizes = official(json_).integer("engram_max_ngram_size", 2, INT_MAX) - 1;
     const int width = official(json_).integer("engram_head_dim", 1, INT_MAX);
     for (const auto& [name, tensor] : gguf_.tensors) {
-      if (name.ends_with(".engram_kv.weight"))
+      if (name.ends_with(".engram_kv.weight") || name.ends_with(".engram_wkv.weight"))
         json_.emplace("engram_n_heads", tensor.sizes[0] / width / sizes);
     }
     const Json tokens = find("tokenizer.ggml.tokens");
@@ -221,31 +224,43 @@ class Translation {
 
   // The columns own consecutive primes of rows, so the tables' length tells them all.
   void add_engram() {
-    json_.emplace("engram_layer_ids", blocks_with(gguf_.tensors, ".engram_kv.weight"));
+    std::vector<int> layers = blocks_with(gguf_.tensors, ".engram_kv.weight");
+    if (layers.empty()) layers = blocks_with(gguf_.tensors, ".engram_wkv.weight");
+    json_.emplace("engram_layer_ids", layers);
     const auto tables =
         static_cast<int>(official(json_).integers("engram_layer_ids", 0, INT_MAX).size());
     if (tables == 0) return;
-    const auto joined = gguf_.tensors.find(kJoinedTables);
-    if (joined == gguf_.tensors.end()) {
+    const GgufTensor* table = nullptr;
+    int64_t rows = 0;
+    for (const auto& [name, tensor] : gguf_.tensors) {
+      if (name != kJoinedTables && !name.ends_with(".engram_embd.weight")) continue;
+      table = &tensor;
+      rows += static_cast<int64_t>(std::min<uint64_t>(tensor.rows(), UINT_MAX));
+    }
+    if (table == nullptr) {
       fail("{} has no tensor {}, the Engram tables. {}", gguf_.file->path().string(), kJoinedTables,
            kGgufFix);
     }
+    json_.emplace("engram_head_dim", table->sizes[0]);
     derive_engram_keys(tables);
     const int64_t columns =
         int64_t{official(json_).integer("engram_max_ngram_size", 2, INT_MAX) - 1} *
         official(json_).integer("engram_n_heads", 1, kMaxEngramColumns);
-    const auto rows = static_cast<int64_t>(joined->second.rows());
     std::vector<int> primes;
     if (columns <= kMaxEngramColumns / tables && rows <= INT_MAX)
       primes = consecutive_primes(tables * columns, rows);
     if (primes.empty()) {
-      fail("{} has {} rows, which do not make {} tables of {} columns. {}",
-           joined->second.located(), rows, tables, columns, kGgufFix);
+      fail("{} has {} rows of Engram tables, which do not make {} tables of {} columns. {}",
+           table->file->path().string(), rows, tables, columns, kGgufFix);
     }
     std::vector<int> offsets(primes.size());
     std::exclusive_scan(primes.begin(), primes.end(), offsets.begin(), 0);
     own_.allow_only(prefix_ + "ple.head_vocab_sizes", Json(primes).dump());
     own_.allow_only(prefix_ + "ple.head_offsets", Json(offsets).dump());
+    // Early files count from each table's own first row.
+    for (int64_t column = std::ssize(offsets) - 1; column >= 0; --column)
+      offsets[column] -= offsets[column - column % columns];
+    own_.allow_only(prefix_ + "engram.offsets", Json(offsets).dump());
     json_["engram_vocab_size"] = primes.front();
     for (auto first = primes.begin(); first != primes.end(); first += columns)
       json_["engram_num_embeddings"].push_back(std::accumulate(first, first + columns, 0));
@@ -258,10 +273,30 @@ class Translation {
   KeyNames names_ = {{}, kGgufFix};
 };
 
+Config read_ds4_config(const GgufFile& gguf) {
+  const Settings settings = gguf.settings();
+  Config config = parse_config(settings.text(kDs4ConfigKey),
+                               fmt::format("{} in {}", kDs4ConfigKey, gguf.file->path().string()));
+  if (config.architecture != Architecture::kV41) settings.invalid(kDs4ConfigKey, "V4.1's");
+  if (const std::string_view key = "deepseek41.engram.token_map";
+      settings.has(key) && std::ssize(settings.integers(key, 0, INT_MAX)) != config.vocab_size) {
+    settings.invalid(key, "as long as the vocabulary");
+  }
+  config.drafter = DrafterKind::kNone;
+  config.drafter_blocks = 0;
+  config.dspark = {};
+  return config;
+}
+
 }  // namespace
 
+bool is_drafter_architecture(std::string_view name) {
+  return name == kDflashArchitecture || name == kDs4DsparkArchitecture ||
+         name == kDs4MtpArchitecture;
+}
+
 bool is_gguf_drafter(const GgufFile& gguf) {
-  return gguf.architecture() == "dflash" ||
+  return is_drafter_architecture(gguf.architecture()) ||
          (!has_block(gguf.tensors, 0) &&
           !blocks_with(gguf.tensors, ".nextn.eh_proj.weight").empty());
 }
@@ -281,6 +316,9 @@ Architecture gguf_architecture(const GgufFile& gguf) {
 
 Config read_gguf_config(const GgufFile& gguf) {
   const Architecture architecture = gguf_architecture(gguf);
+  if (architecture == Architecture::kV41 && gguf.settings().has(kDs4ConfigKey)) {
+    return read_ds4_config(gguf);
+  }
   return Translation(gguf).read(architecture);
 }
 

@@ -8,6 +8,15 @@
 
 namespace lockstep {
 
+// The architectures of drafters' files. llama.cpp's MTP files have the model's own.
+inline constexpr std::string_view kDflashArchitecture = "dflash";
+inline constexpr std::string_view kDs4DsparkArchitecture = "deepseek4-dspark";
+inline constexpr std::string_view kDs4MtpArchitecture = "deepseek4_mtp_support";
+bool is_drafter_architecture(std::string_view name);
+
+// antirez's V4.1 files hold the text of config.json under this key, in place of llama.cpp's keys.
+inline constexpr std::string_view kDs4ConfigKey = "deepseek41.config";
+
 // Refuses other architectures, and a drafter's file.
 Architecture gguf_architecture(const GgufFile& gguf);
 bool is_gguf_drafter(const GgufFile& gguf);

@@ -25,6 +25,41 @@ void require_same_shapes(const GgufSet& set, const Config& trunk) {
   }
 }
 
+int read_markov_rank(const GgufSet& set, std::string_view name) {
+  const auto markov = set.tensors.find(name);
+  const uint64_t rank = markov != set.tensors.end() ? markov->second.sizes[0] : 0;
+  if (rank == 0 || rank % kGroupCols != 0 || rank > UINT16_MAX) {
+    fail("{} has no tensor {} whose width is a multiple of 32, so it is not DSpark. {}",
+         set.file->path().string(), name, kGgufFix);
+  }
+  return static_cast<int>(rank);
+}
+
+// Its keys have the official values.
+DsparkConfig read_ds4_dspark(const GgufSet& set, const Config& trunk, int stages) {
+  const Settings settings = set.settings();
+  DsparkConfig dspark;
+  dspark.block_size = settings.integer("dspark.block_size", 1, kMaxDraftTokens);
+  dspark.noise_token = settings.integer("dspark.noise_token_id", 0, trunk.vocab_size - 1);
+  dspark.target_layers = settings.ascending("dspark.target_layer_ids", 0, trunk.layers - 1);
+  if (dspark.target_layers.empty())
+    settings.invalid("dspark.target_layer_ids", "one or more layers");
+  dspark.experts = trunk.experts;
+  dspark.experts_per_token = trunk.experts_per_token;
+  dspark.markov_rank =
+      read_markov_rank(set, fmt::format("mtp.{}.markov_head.markov_w1.weight", stages - 1));
+  return dspark;
+}
+
+int count_ds4_stages(const GgufSet& set) {
+  int stages = 1;
+  while (stages < kMaxDrafterBlocks &&
+         set.tensors.contains(fmt::format("mtp.{}.attn_norm.weight", stages))) {
+    ++stages;
+  }
+  return stages;
+}
+
 DsparkConfig read_gguf_dspark(const GgufSet& set, const Config& trunk) {
   const Settings settings = set.settings();
   const bool v4 = trunk.architecture == Architecture::kV4;
@@ -42,36 +77,36 @@ DsparkConfig read_gguf_dspark(const GgufSet& set, const Config& trunk) {
       v4 ? trunk.experts_per_token
          : settings.integer("dflash.expert_used_count", 1,
                             std::min(dspark.experts, trunk.experts_per_token));
-
-  const auto markov = set.tensors.find("markov_w1.weight");
-  const uint64_t rank = markov != set.tensors.end() ? markov->second.sizes[0] : 0;
-  if (rank == 0 || rank % kGroupCols != 0 || rank > UINT16_MAX) {
-    fail(
-        "{} has no tensor markov_w1.weight whose width is a multiple of 32, so it is not DSpark. "
-        "{}",
-        set.file->path().string(), kGgufFix);
-  }
-  dspark.markov_rank = static_cast<int>(rank);
+  dspark.markov_rank = read_markov_rank(set, "markov_w1.weight");
   return dspark;
 }
 
 Config config_with_drafter(const GgufSet& set, Config config) {
   const std::string path = set.file->path().string();
   if (!is_gguf_drafter(set)) {
-    fail("{} is not a drafter in llama.cpp's naming. Give a dspark-*.gguf or an mtp-*.gguf.", path);
+    fail("{} is not a drafter that Lockstep reads. Give a dspark-*.gguf or an mtp-*.gguf.", path);
   }
   require_same_shapes(set, config);
-  if (set.architecture() == "dflash") {
+  const std::string architecture = set.architecture();
+  if (architecture == kDs4DsparkArchitecture && config.architecture == Architecture::kV4) {
+    config.drafter = DrafterKind::kDspark;
+    config.drafter_blocks = count_ds4_stages(set);
+    config.dspark = read_ds4_dspark(set, config, config.drafter_blocks);
+    return config;
+  }
+  if (architecture == kDflashArchitecture) {
     config.drafter = DrafterKind::kDspark;
     config.drafter_blocks = set.settings().integer("dflash.block_count", 1, kMaxDrafterBlocks);
     config.dspark = read_gguf_dspark(set, config);
     return config;
   }
-  if (config.architecture != Architecture::kV4 ||
+  if (config.architecture != Architecture::kV4)
+    fail("{} is another model's drafter: it is for V4. Choose this model's own.", path);
+  if (architecture != kDs4MtpArchitecture &&
       !set.tensors.contains(fmt::format("blk.{}.nextn.eh_proj.weight", config.layers))) {
     fail(
-        "{} is another model's drafter: it is no MTP block after {} layers of V4. Choose this "
-        "model's own.",
+        "{} is another model's drafter: it is no MTP block after {} layers. Choose this model's "
+        "own.",
         path, config.layers);
   }
   config.drafter = DrafterKind::kMtp;

@@ -70,6 +70,27 @@ constexpr NamePair kBlockNames[] = {
     {"h_proj", "nextn.eh_proj"},
 };
 
+constexpr NamePair kOtherEngramNames[] = {
+    {"engram.embed", "engram_embd"},      {"engram.wkv", "engram_wkv"},
+    {"engram.q_weight", "engram_q"},      {"engram.k_weight", "engram_k"},
+    {"engram.q_weight", "engram_q_norm"}, {"engram.k_weight", "engram_k_norm"},
+};
+
+struct NameInBlock {
+  std::string_view name;  // without ".weight"
+  int block = 0;
+};
+
+NameInBlock split_name(std::string_view official) {
+  constexpr std::string_view kWeight = ".weight";
+  if (official.ends_with(kWeight)) official.remove_suffix(kWeight.size());
+  if (!official.starts_with("layers.") && !official.starts_with("mtp.")) return {official};
+  int block = 0;
+  const char* const end = official.data() + official.size();
+  const char* const dot = std::from_chars(&official[official.find('.') + 1], end, block).ptr;
+  return {{dot + 1, end}, block};
+}
+
 // Empty if there is none.
 std::string_view paired_with(std::span<const NamePair> pairs, std::string_view official) {
   for (const NamePair& pair : pairs) {
@@ -81,23 +102,33 @@ std::string_view paired_with(std::span<const NamePair> pairs, std::string_view o
 }  // namespace
 
 std::string gguf_name(std::string_view official, int first_block) {
-  constexpr std::string_view kWeight = ".weight";
-  if (official.ends_with(kWeight)) official.remove_suffix(kWeight.size());
-  int block = 0;
-  if (official.starts_with("layers.") || official.starts_with("mtp.")) {
-    const char* const end = official.data() + official.size();
-    const char* const dot = std::from_chars(&official[official.find('.') + 1], end, block).ptr;
-    official = {dot + 1, end};
-    block += first_block;
-  }
-  if (official == "ffn.gate.bias") return fmt::format("blk.{}.exp_probs_b.bias", block);
+  const NameInBlock own = split_name(official);
+  const int block = first_block + own.block;
+  if (own.name == "ffn.gate.bias") return fmt::format("blk.{}.exp_probs_b.bias", block);
   // Only an MTP block follows the trunk's, and its file's output_norm is a copy of theirs.
-  if (official == "norm" && first_block > 0)
+  if (own.name == "norm" && first_block > 0)
     return fmt::format("blk.{}.nextn.shared_head_norm.weight", block);
-  if (const std::string_view name = paired_with(kRootNames, official); !name.empty())
+  if (const std::string_view name = paired_with(kRootNames, own.name); !name.empty())
     return fmt::format("{}.weight", name);
-  const std::string_view name = paired_with(kBlockNames, official);
-  return fmt::format("blk.{}.{}.weight", block, name.empty() ? official : name);
+  const std::string_view name = paired_with(kBlockNames, own.name);
+  return fmt::format("blk.{}.{}.weight", block, name.empty() ? own.name : name);
+}
+
+std::vector<std::string> other_gguf_names(std::string_view official) {
+  const NameInBlock own = split_name(official);
+  if (!official.starts_with("mtp.")) {
+    std::vector<std::string> names;
+    for (const NamePair& pair : kOtherEngramNames) {
+      if (pair.official == own.name)
+        names.push_back(fmt::format("blk.{}.{}.weight", own.block, pair.gguf));
+    }
+    return names;
+  }
+  if (own.name == "ffn.gate.bias") return {fmt::format("mtp.{}.exp_probs_b.bias", own.block)};
+  // What a block of the trunk has too is named as it is there. The rest keeps its official name.
+  const std::string_view name = paired_with(kBlockNames, own.name);
+  return {fmt::format("mtp.{}.{}.weight", own.block,
+                      name.empty() || name.starts_with("nextn.") ? own.name : name)};
 }
 
 bool is_spare_gguf_tensor(std::string_view name, DrafterKind file_kind) {

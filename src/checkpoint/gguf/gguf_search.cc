@@ -57,19 +57,20 @@ std::vector<fs::path> gguf_sets_below(const fs::path& folder) {
   return {sets.begin(), sets.end()};
 }
 
-enum class GgufRole { kModel, kDrafter, kOther };
+enum class GgufRole { kModel, kDrafter, kTables, kOther };
 
 // A file that cannot be read is judged by its name, so that its fault is reported later.
 GgufRole role_of(const fs::path& path) try {
   const std::string architecture = read_gguf_architecture(path);
-  if (architecture == "dflash") return GgufRole::kDrafter;
+  if (is_drafter_architecture(architecture)) return GgufRole::kDrafter;
+  if (architecture == "deepseek41-engram") return GgufRole::kTables;
   if (architecture == "deepseek41") return GgufRole::kModel;
   if (architecture != "deepseek4") return GgufRole::kOther;
   return is_gguf_drafter(read_gguf(path)) ? GgufRole::kDrafter : GgufRole::kModel;
 } catch (const Error&) {
   const std::string name = lower_case(path.filename().string());
-  return name.starts_with("dspark") || name.starts_with("mtp") ? GgufRole::kDrafter
-                                                               : GgufRole::kModel;
+  if (name.starts_with("dspark") || name.starts_with("mtp")) return GgufRole::kDrafter;
+  return mentions(name, "engram") ? GgufRole::kTables : GgufRole::kModel;
 }
 
 std::vector<fs::path> with_role(std::vector<fs::path> sets, GgufRole role) {
@@ -94,6 +95,20 @@ std::vector<fs::path> with_quantisation(std::vector<fs::path> sets, const fs::pa
 bool is_repository_top(const fs::path& folder) {
   return !repository_of_snapshot(folder).empty() ||
          is_folder(folder / ".cache/huggingface/download");
+}
+
+std::vector<fs::path> sets_near(const fs::path& model) {
+  const std::vector<fs::path> folders = folders_beside(model);
+  std::vector<fs::path> sets;
+  const auto add = [&](const std::vector<fs::path>& more) {
+    for (const fs::path& set : more) {
+      if (set != folders.front() / model.filename() && std::ranges::count(sets, set) == 0)
+        sets.push_back(set);
+    }
+  };
+  for (const fs::path& folder : folders) add(gguf_sets_in(folder));
+  if (is_repository_top(folders.back())) add(gguf_sets_below(folders.back()));
+  return sets;
 }
 
 }  // namespace
@@ -138,17 +153,11 @@ std::vector<fs::path> folders_beside(const fs::path& file) {
 }
 
 std::vector<fs::path> find_gguf_drafters(const fs::path& model) {
-  const std::vector<fs::path> folders = folders_beside(model);
-  std::vector<fs::path> sets;
-  const auto add = [&](const std::vector<fs::path>& more) {
-    for (const fs::path& set : more) {
-      if (set != folders.front() / model.filename() && std::ranges::count(sets, set) == 0)
-        sets.push_back(set);
-    }
-  };
-  for (const fs::path& folder : folders) add(gguf_sets_in(folder));
-  if (is_repository_top(folders.back())) add(gguf_sets_below(folders.back()));
-  return with_role(sets, GgufRole::kDrafter);
+  return with_role(sets_near(model), GgufRole::kDrafter);
+}
+
+std::vector<fs::path> find_gguf_tables(const fs::path& model) {
+  return with_role(sets_near(model), GgufRole::kTables);
 }
 
 }  // namespace lockstep

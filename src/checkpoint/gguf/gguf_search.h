@@ -22,6 +22,8 @@ std::vector<std::filesystem::path> folders_beside(const std::filesystem::path& f
 // Those in folders_beside(), and in the subfolders of a repository. Some may be damaged, or be
 // another model's.
 std::vector<std::filesystem::path> find_gguf_drafters(const std::filesystem::path& model);
+// Files of Engram tables, in the same places.
+std::vector<std::filesystem::path> find_gguf_tables(const std::filesystem::path& model);
 
 // Whether `word` is in `name`, whatever the case, with no letter or digit next to it.
 bool mentions(std::string_view name, std::string_view word);

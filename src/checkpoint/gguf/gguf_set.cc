@@ -94,18 +94,18 @@ int claimed_tensors(const GgufFile& part) {
   return part.settings().integer("split.tensors.count", 0, kMaxGgufTensors);
 }
 
-void add_part(const GgufFile& part, GgufSet& set) {
+}  // namespace
+
+void GgufSet::add_part(const GgufFile& part) {
   for (const auto& [name, tensor] : part.tensors) {
-    const auto [other, is_new] = set.tensors.emplace(name, tensor);
+    const auto [other, is_new] = tensors.emplace(name, tensor);
     if (!is_new) {
       fail("{} is in {} too, so they are parts of two sets. {}", tensor.located(),
            other->second.file->path().filename().string(), kOneSet);
     }
   }
-  set.parts.push_back(part.file);
+  parts.push_back(part.file);
 }
-
-}  // namespace
 
 std::vector<const File*> GgufSet::files() const {
   std::vector<const File*> all(parts.size());
@@ -137,7 +137,7 @@ GgufSet open_gguf_set(const fs::path& path) {
       own_parts.push_back(part.file.get());
     }
     check_gguf_data(part);
-    add_part(part, set);
+    set.add_part(part);
   }
   if (std::ssize(set.tensors) != tensors) {
     fail("{} and its siblings hold {} tensors, not the set's {}, so they are parts of two sets. {}",

@@ -16,6 +16,8 @@ struct GgufSet : GgufFile {
   std::vector<std::shared_ptr<const File>> parts;
 
   std::vector<const File*> files() const;
+  // Refuses a tensor that the set has already.
+  void add_part(const GgufFile& part);
 };
 
 // `path` is any part. Checks that all are there, whole and of one set.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "checkpoint/download.h"
@@ -17,6 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kTokensKey = "tokenizer.ggml.tokens";
 constexpr int kOrdinaryToken = 1;
+constexpr int kAddedToken = 4;
 constexpr int kPaddingToken = 5;  // fills the vocabulary up to the embedding's rows
 
 // If it is nowhere, its source is where it should be put.
@@ -36,13 +38,27 @@ void check_tokenizer_kind(const Settings& settings) {
     settings.unsupported(key, R"(only "joyai-llm" and "deepseek-v3")");
 }
 
+// ds4 calls every token ordinary that is not special, such as <think>. Those that really are
+// ordinary are a byte, which the alphabet spells in one or two, or the result of a merge.
+void mark_added_tokens(const std::vector<std::string>& tokens, std::vector<std::string> merges,
+                       std::vector<int>& types) {
+  for (std::string& merge : merges) std::erase(merge, ' ');
+  const std::unordered_set<std::string_view> merged(merges.begin(), merges.end());
+  for (size_t id = 0; id < tokens.size(); ++id) {
+    if (types[id] == kOrdinaryToken && tokens[id].size() > 2 && !merged.contains(tokens[id]))
+      types[id] = kAddedToken;
+  }
+}
+
 std::string tokenizer_json_of(const GgufFile& gguf) try {
   const Settings settings = gguf.settings();
   check_tokenizer_kind(settings);
   const std::vector<std::string> tokens = settings.texts(kTokensKey);
-  const std::vector<int> types = settings.integers("tokenizer.ggml.token_type", 1, kPaddingToken);
+  std::vector<int> types = settings.integers("tokenizer.ggml.token_type", 1, kPaddingToken);
   if (types.size() != tokens.size())
     settings.invalid("tokenizer.ggml.token_type", fmt::format("as long as {}", kTokensKey));
+  const std::vector<std::string> merges = settings.texts("tokenizer.ggml.merges");
+  if (settings.has(kDs4ConfigKey)) mark_added_tokens(tokens, merges, types);
   Json vocabulary = Json::object();
   Json added = Json::array();
   for (size_t id = 0; id < tokens.size(); ++id) {
@@ -54,8 +70,7 @@ std::string tokenizer_json_of(const GgufFile& gguf) try {
   }
   return fmt::format(R"({{"added_tokens": {}, "pre_tokenizer": {}, )"
                      R"("model": {{"type": "BPE", "vocab": {}, "merges": {}}}}})",
-                     added.dump(), pre_tokenizer_json(), vocabulary.dump(),
-                     Json(settings.texts("tokenizer.ggml.merges")).dump());
+                     added.dump(), pre_tokenizer_json(), vocabulary.dump(), Json(merges).dump());
 } catch (const Json::type_error&) {
   fail("{} has a token or a merge that is not UTF-8. {}", gguf.file->path().string(), kGgufFix);
 }
@@ -98,7 +113,8 @@ ChatGuess guess_chat_format(const GgufFile& gguf) {
   if (gguf_architecture(gguf) == Architecture::kV41) return {ChatVersion::kV41, "its architecture"};
   const fs::path& path = gguf.file->path();
   std::string names = gguf_set_name(path);
-  for (const char* key : {"general.name", "general.version", "general.finetune"}) {
+  for (const char* key :
+       {"general.name", "general.version", "general.finetune", "general.base_model.0.name"}) {
     const Json value = gguf.keys->value(key, Json());
     if (value.is_string()) names.append(" ").append(value.get<std::string>());
   }

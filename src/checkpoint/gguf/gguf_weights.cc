@@ -14,6 +14,7 @@
 namespace lockstep {
 namespace {
 
+constexpr uint32_t kGgmlI8 = 24;
 constexpr uint32_t kGgmlI32 = 26;
 
 using GgufSizes = std::array<uint64_t, 4>;
@@ -36,6 +37,28 @@ void for_each_spec(const Config& config, const std::function<void(const TensorSp
     }
   }
 }
+
+// llama.cpp keeps the product of the gate's two vectors, which the model would form first anyway.
+bool is_folded_into_gate(const GgufSet& set, std::string official) {
+  constexpr std::string_view kKeyWeight = "k_weight";
+  if (!official.ends_with("engram.k_weight")) return false;
+  official.replace(official.size() - kKeyWeight.size(), kKeyWeight.size(), "q_weight");
+  return set.tensors.contains(gguf_name(official, 0));
+}
+
+// If the tensor is missing, the name that its writer is likeliest to have used.
+std::string name_in(const GgufSet& set, std::string_view official, int first_block) {
+  std::string usual = gguf_name(official, first_block);
+  if (set.tensors.contains(usual)) return usual;
+  for (std::string& other : other_gguf_names(official)) {
+    if (set.tensors.contains(other) || set.tensors.contains("mtp.0.attn_norm.weight"))
+      return std::move(other);
+  }
+  return official.ends_with("engram.k_weight") ? other_gguf_names(official).front() : usual;
+}
+
+// In ds4's tables a row is bytes: its values in E4M3, and then an E8M0 scale for each 32.
+bool has_scales_in_rows(const GgufTensor& table) { return table.type_id == kGgmlI8; }
 
 void check_gguf_type(const GgufTensor& tensor, const TensorSpec& spec) {
   const auto refuse = [&](std::string_view remedy) {
@@ -71,10 +94,9 @@ GgufWeights::GgufWeights(const GgufSet& set, const Config& config, int first_blo
     View& view = views_[spec.name];
     view.cols = static_cast<int>(spec.shape.back());
     if (spec.shape.size() > 1) view.rows = static_cast<int>(spec.shape[0]);
-    // The file has the product of the gate's two vectors, which the model would form first anyway.
-    if (spec.name.ends_with("engram.k_weight")) return;
+    if (is_folded_into_gate(set, spec.name)) return;
 
-    const std::string name = gguf_name(spec.name, first_block);
+    const std::string name = name_in(set, spec.name, first_block);
     const auto found = set.tensors.find(name);
     if (found == set.tensors.end()) {
       fail("{} has no tensor {}, which the model needs. {}", set.file->path().string(), name,
@@ -82,16 +104,22 @@ GgufWeights::GgufWeights(const GgufSet& set, const Config& config, int first_blo
     }
     const GgufTensor& tensor = found->second;
     used.insert(view.tensor = &tensor);
-    check_gguf_type(tensor, spec);
 
     GgufSizes sizes = {static_cast<uint64_t>(view.cols), static_cast<uint64_t>(view.rows), 1, 1};
+    if (spec.kind == TensorKind::kTable && has_scales_in_rows(tensor)) {
+      sizes[0] += view.cols / kGroupCols;
+    } else {
+      check_gguf_type(tensor, spec);
+    }
     if (spec.expert == 0) sizes[2] = experts;
-    if (spec.kind == TensorKind::kTable) {
+    if (name == kJoinedTables) {
       sizes[1] = std::accumulate(table_rows.begin(), table_rows.end(), uint64_t{0});
       view.first_row = std::exchange(next_table_row, next_table_row + view.rows);
     }
-    if (name.ends_with("eh_proj.weight")) sizes[0] *= 2;
-    if (spec.name.ends_with("h_proj.weight")) view.first_col = view.cols;
+    if (name.ends_with("eh_proj.weight")) {
+      sizes[0] *= 2;
+      if (spec.name.ends_with("h_proj.weight")) view.first_col = view.cols;
+    }
     check_gguf_sizes(tensor, sizes, spec.name.ends_with("wo_a.weight"));
     if (view.first_col % tensor.type->block_cols != 0) {
       fail("{} has blocks of {} that span its two halves. Choose another quantisation.",
@@ -123,6 +151,13 @@ const GgufWeights::View& GgufWeights::view(std::string_view name) const {
 StoredMatrix GgufWeights::matrix(std::string_view name) const {
   const View& found = view(name);
   if (found.tensor == nullptr) fail("{} is not a matrix.", name);
+  if (has_scales_in_rows(*found.tensor)) {
+    StoredRows scales = found.stored_rows();
+    scales.offset += found.cols;
+    scales.row_bytes = found.cols / kGroupCols;
+    return {found.stored_rows(), WeightFormat::kFp8, found.rows, found.cols,
+            StoredScales{scales, ScaleFormat::kE8m0, {1, kGroupCols}}};
+  }
   const std::optional<WeightFormat>& format = found.tensor->type->format;
   if (!format) fail("{} holds no weights.", found.tensor->located());
   return {found.stored_rows(), *format, found.rows, found.cols};
