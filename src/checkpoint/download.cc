@@ -79,9 +79,19 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return entries;
 }
 
+std::string how_to_choose_quantisation(std::string_view repository) {
+  if (repository.find("GGUF") == repository.npos && repository.find("gguf") == repository.npos)
+    return "";
+  return fmt::format(
+      "Get one quantisation with `hf download {0} --include \"*QUANT*\"`, and name it as "
+      "{0}:QUANT.",
+      repository);
+}
+
 std::string how_to_complete(const fs::path& folder) {
   const std::string name = repository_of_snapshot(folder);
   if (name.empty()) return "Download the rest into that folder.";
+  if (std::string advice = how_to_choose_quantisation(name); !advice.empty()) return advice;
   return fmt::format("The download is unfinished: `hf download {}` completes it.", name);
 }
 

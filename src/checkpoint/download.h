@@ -20,6 +20,8 @@ std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folde
 
 // The fix for a file that `folder` lacks. In the Hugging Face cache, it is the command to run.
 std::string how_to_complete(const std::filesystem::path& folder);
+// The same for a repository of GGUF files, which may hold terabytes. Empty for any other name.
+std::string how_to_choose_quantisation(std::string_view repository);
 
 // Opens a file of a checkpoint, and names what a failed download leaves in a file's place: nothing,
 // a dangling link, an empty file, a Git LFS or git-annex pointer, a web page, or a GGUF file.

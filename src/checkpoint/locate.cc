@@ -124,8 +124,9 @@ fs::path repository_in_cache(std::string_view name) {
 fs::path find_in_cache(std::string_view name) {
   fs::path snapshot = find_snapshot(repository_in_cache(name));
   if (snapshot.empty()) {
-    fail("{} is neither a folder nor in the Hugging Face cache, {}. Get it with `hf download {}`.",
-         name, hub_cache().string(), name);
+    const std::string advice = how_to_choose_quantisation(name);
+    fail("{} is neither a folder nor in the Hugging Face cache, {}. {}", name, hub_cache().string(),
+         advice.empty() ? fmt::format("Get it with `hf download {}`.", name) : advice);
   }
   return snapshot;
 }

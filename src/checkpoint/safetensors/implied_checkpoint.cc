@@ -71,8 +71,9 @@ uint64_t ImpliedCheckpoint::bytes() const {
 }
 
 std::string ImpliedCheckpoint::describe() const {
-  return fmt::format("{}: no weights yet; config.json implies {} tensors, {} to download",
-                     path().string(), tensor_count(), format_size(bytes()));
+  return fmt::format(
+      "{}: no weights yet; config.json implies {} tensors, {} to download in the official format",
+      path().string(), tensor_count(), format_size(bytes()));
 }
 
 }  // namespace lockstep
