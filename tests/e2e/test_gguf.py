@@ -274,6 +274,20 @@ def test_a_quantisation_in_the_hugging_face_cache(demo, mtp, clean, tmp_path):
     assert 'hf download owner/demo --include "UD-Q2_K/demo-UD-Q2_K-*"' in message
 
 
+def test_nobody_is_told_to_download_every_quantisation(tmp_path):
+    cache = {"environment": {"HF_HUB_CACHE": str(tmp_path)}}
+    advice = (
+        'hf download owner/Demo-GGUF --include "*QUANT*"`, and name it as owner/Demo-GGUF:QUANT'
+    )
+    assert advice in refusal("owner/Demo-GGUF", **cache)
+    snapshot = tmp_path / "models--owner--Demo-GGUF/snapshots/aaa"
+    snapshot.mkdir(parents=True)
+    shutil.copy(DEMO / "config.json", snapshot)
+    assert advice in refusal("owner/Demo-GGUF", **cache)
+    report = run("inspect", "owner/Demo-GGUF", "--threads", 1, **cache).stdout
+    assert "to download in the official format" in report
+
+
 def test_a_drafter_is_named_or_found(demo, mtp, file, tmp_path):
     text, drafts = reply_and_drafts(file)
     assert "1, 2, 3" in text and drafts == 0
@@ -362,6 +376,7 @@ def test_verify_passes(demo, mtp, tmp_path):
     mtp.write(tmp_path / "mtp.gguf")
     report = run("verify", demo.write(tmp_path / "demo.gguf"), "--threads", 1).stdout
     assert "drafts accepted" in report and " 0 not exercised, 0 failed" in report
+    assert re.search(r"experts-from-disk +passed .* [1-9]\d* experts read", report)
 
 
 def test_the_disk_cache_tells_files_apart_and_hashes_each_once(demo, file, tmp_path):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <numeric>
 #include <utility>
 
 #include "backend/experts/expert_reader.h"
@@ -105,12 +106,9 @@ void ExpertStore::allocate(int slots, Arena& arena, Packer& packer) {
   uint64_t bytes = 0;
   for (size_t i = 0; i < slabs_.size(); ++i) bytes += shares[i] * slabs_[i].slot_bytes;
   auto* memory = arena.take<std::byte>(bytes);
-  for (size_t i = 0; i < slabs_.size(); ++i) {
-    Slab& slab = slabs_[i];
-    slab.memory = std::exchange(memory, memory + shares[i] * slab.slot_bytes);
-    slab.first_slot = std::exchange(slots_, slots_ + shares[i]);
-    for (int slot = slots_ - 1; slot >= slab.first_slot; --slot) slab.free_slots.push_back(slot);
-  }
+  for (size_t i = 0; i < slabs_.size(); ++i)
+    slabs_[i].memory = std::exchange(memory, memory + shares[i] * slabs_[i].slot_bytes);
+  number_slots(shares);
   if (all_in_memory()) {
     for (int32_t id = 0; id < count(); ++id) preload(id, packer);
     return;
@@ -125,6 +123,36 @@ void ExpertStore::allocate(int slots, Arena& arena, Packer& packer) {
   for (int32_t id = 0; id < count(); ++id) {
     if (slabs_[entries_[id].slab].residents.contains(worth(id))) preload(id, packer);
   }
+  start_reader();
+}
+
+void ExpertStore::shrink(int slots) {
+  const std::vector<int> shares = share_slots(std::min(slots, slots_), UINT64_MAX);
+  if (std::reduce(shares.begin(), shares.end()) == count()) return;
+  reader_.reset();
+  for (Entry& entry : entries_) {
+    entry.slot = -1;
+    entry.awaited = entry.expected = false;
+  }
+  expected_.clear();
+  disk_reads_ = used_disk_bytes_ = 0;
+  number_slots(shares);
+  start_reader();
+}
+
+// All are free.
+void ExpertStore::number_slots(std::span<const int> shares) {
+  slots_ = 0;
+  for (size_t i = 0; i < slabs_.size(); ++i) {
+    Slab& slab = slabs_[i];
+    slab.first_slot = std::exchange(slots_, slots_ + shares[i]);
+    slab.residents.clear();
+    slab.free_slots.clear();
+    for (int slot = slots_ - 1; slot >= slab.first_slot; --slot) slab.free_slots.push_back(slot);
+  }
+}
+
+void ExpertStore::start_reader() {
   std::vector<const File*> files;
   for (const Entry& entry : entries_) {
     for (const StoredMatrix& stored : entry.stored) {

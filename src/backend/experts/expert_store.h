@@ -69,6 +69,9 @@ class ExpertStore {
   // Makes that many slots. If they hold every expert, all are added to `packer`, and otherwise the
   // most used of those that have any use.
   void allocate(int slots, Arena& arena, Packer& packer);
+  // Empties the store, which from now on uses at most that many of its slots. It is for `verify`,
+  // which has no memory for a second model. No back end may be using the store.
+  void shrink(int slots);
 
   // Names the experts that will be fetched next, the most urgent first, in place of those named
   // before. The first few that are absent are read in the background, as far as other experts can
@@ -111,6 +114,9 @@ class ExpertStore {
   void add(const StoredExpert& stored, Precision precision, const Trim& trim);
   // Each slab's slots, within both limits. A larger limit only adds to them.
   std::vector<int> share_slots(int most_slots, uint64_t most_bytes) const;
+
+  void number_slots(std::span<const int> shares);
+  void start_reader();
 
   Worth worth(int32_t id) const;
   // Every change to what worth() reads goes through this.

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kReplyTokens = 16;
 constexpr int kTailTokens = 5;
+constexpr int kShrinkFactor = 3;
 
 // Enough for the indexer to have to choose.
 int long_prompt_length(const Config& config) {
@@ -174,6 +175,8 @@ class Verifier {
   // A warm cache takes a second pass, and one on disk a second core too.
   std::string run_passes(const VerifyCase& verify_case) {
     using Cache = VerifyCase::Cache;
+    if (verify_case.experts_from_disk)
+      model_.weights().cpu.experts.shrink(model_.experts().slots() / kShrinkFactor);
     RunConfig run_config = run_config_of(verify_case, model_);
     std::optional<TemporaryFolder> folder;
     if (verify_case.cache == Cache::kDisk) {
@@ -211,6 +214,7 @@ class Verifier {
     expect(verify_case.name.ends_with("cone"),
            rows * model_.config().layers - statistics_.layer_rows, "layer-rows skipped");
     expect(verify_case.engram_from_disk, statistics_.engram_reads_from_disk, "reads");
+    expect(verify_case.experts_from_disk, statistics_.experts_read_from_disk, "experts read");
     expect(verify_case.preempts, statistics_.preemptions, "preempted");
     expect(verify_case.batched, statistics_.batched_steps, "steps batched");
     return report;

@@ -68,7 +68,11 @@ std::vector<VerifyCase> cases_for_any_ranks(const LoadedModel& model, bool full)
 std::vector<VerifyCase> verify_cases(const LoadedModel& model, bool full) {
   std::vector<VerifyCase> cases = cases_for_any_ranks(model, full);
   const int ranks = model.plan.place.ranks;
-  if (ranks == 1) return cases;
+  if (ranks == 1) {
+    cases.push_back(
+        {.name = "experts-from-disk", .batched = full, .brief = !full, .experts_from_disk = true});
+    return cases;
+  }
   cases.insert(cases.begin(), cases.front());
   cases.push_back({.name = "by-rows", .batched = true, .by_rows = true});
   for (VerifyCase& each : std::span(cases).subspan(1))

@@ -22,7 +22,8 @@ struct VerifyCase {
   bool full_pass = false;  // the prefill has no cone
   bool rebuilds = false;   // no restore point is kept, so a hit must rebuild its windows
   bool engram_from_disk = false;
-  int chunk = 0;  // these three: 0 or kAuto for the model's own
+  bool experts_from_disk = false;  // and they stay there, so it must be the last case
+  int chunk = 0;                   // these three: 0 or kAuto for the model's own
   int threads = 0;
   Isa isa = Isa::kAuto;
 };
