@@ -18,6 +18,7 @@ struct CharacterRange {
   char32_t first = 0;
   char32_t last = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the 0 that the compiler compares with.
   auto operator<=>(const CharacterRange&) const = default;
 };
 
