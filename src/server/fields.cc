@@ -182,7 +182,7 @@ Sampling read_sampling(const JsonField& request, const ModelInfo& model,
       request["include_stop_str_in_output"].boolean_or(request["no_stop_trim"].boolean_or(false));
   sampling.seed = read_seed(top_or_option("seed"));
   sampling.logit_bias = read_logit_bias(request["logit_bias"], model);
-  sampling.min_tokens = read_token_limit(request["min_tokens"], 0).value_or(0);
+  sampling.min_tokens = std::max(0, read_token_limit(request["min_tokens"], -1).value_or(0));
   sampling.ignore_eos = request["ignore_eos"].boolean_or(false);
   sampling.stop_token_ids = read_token_ids(request["stop_token_ids"], model);
   return sampling;

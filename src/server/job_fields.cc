@@ -14,6 +14,8 @@ using ConstraintKind = OutputConstraint::Kind;
 
 constexpr const char* kOtherConstraint =
     "use `structured_outputs` with `json`, `regex` or `choice`";
+constexpr const char* kOwnWhitespace =
+    "remove it, since whitespace in JSON is always bounded, and compact the reply if need be";
 
 struct RefusedField {
   const char* name;
@@ -26,6 +28,7 @@ constexpr RefusedField kRefusedFields[] = {
     {"guided_grammar", kOtherConstraint},
     {"ebnf", kOtherConstraint},
     {"structural_tag", kOtherConstraint},
+    {"guided_whitespace_pattern", kOwnWhitespace},
     {"allowed_token_ids", "use `logit_bias`, or `structured_outputs.choice`"},
     {"bad_words", "give their tokens a `logit_bias` of -100"},
     {"logits_processors", "use `logit_bias` or `structured_outputs`"},
@@ -88,6 +91,9 @@ struct ConstraintReader {
     const JsonField outputs = request["structured_outputs"];
     for (const char* name : {"grammar", "structural_tag"}) {
       refuse_if_set(outputs[name], kOtherConstraint);
+    }
+    for (const char* name : {"whitespace_pattern", "disable_any_whitespace"}) {
+      refuse_if_set(outputs[name], kOwnWhitespace);
     }
     refuse_if_set(outputs["disable_additional_properties"],
                   "write `\"additionalProperties\": false` in the schema");

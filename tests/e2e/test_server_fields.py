@@ -66,6 +66,22 @@ def test_each_spelling_of_a_constraint_is_enforced(server, route):
     assert (status, "`guided_json`" in body["error"]["message"]) == (400, True)
 
 
+def test_a_rule_for_whitespace_is_refused_by_name(server):
+    for name, fields in {
+        "guided_whitespace_pattern": {"guided_whitespace_pattern": " ?"},
+        "whitespace_pattern": {"structured_outputs": {"json": {}, "whitespace_pattern": " ?"}},
+        "disable_any_whitespace": {"structured_outputs": {"disable_any_whitespace": True}},
+    }.items():
+        status, body = server.ask(CHAT, request_for(CHAT, **fields))
+        assert (status, body["error"]["param"].split(".")[-1]) == (400, name)
+
+
+def test_minus_one_sets_no_minimum(server):
+    request = request_for(CHAT, seed=1)
+    unset = whole(server, CHAT, {**request, "min_tokens": -1})
+    assert unset.content == whole(server, CHAT, request).content
+
+
 def test_ollamas_options_count_as_fields_at_the_top(server):
     def text(**fields):
         return whole(server, COMPLETIONS, {"prompt": "Once", **fields}).content
