@@ -24,6 +24,7 @@ struct ModelInfo {
   int32_t eos_token = 0;
   Sampling default_sampling;  // from the checkpoint's generation_config.json
   ChatFormat chat_format = ChatFormat::kV4;
+  uint64_t request_memory = 0;  // what the plan has set aside; see Options
 };
 
 // Counts since loading, and the state after the last step.

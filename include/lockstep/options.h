@@ -51,6 +51,11 @@ struct Options {
   std::filesystem::path draft_model{};
   // For files that do not tell it, or tell it wrongly. It changes prompts, but not the arithmetic.
   std::optional<ChatVersion> chat_format{};
+
+  // The part of `memory` that is left to the caller for requests and replies. Empty chooses.
+  std::optional<uint64_t> request_memory = 0;
+  // Called once, on the engine's thread, when Engine::fault() is no longer empty.
+  std::function<void()> on_fault{};
 };
 
 }  // namespace lockstep

@@ -73,6 +73,10 @@ struct Request {
   std::optional<OutputConstraint> constraint{};
   // Requests share cached prefixes only if their salts are equal.
   std::string cache_salt{};
+
+  // Called within submit(), with about how many more bytes the request is going to hold, outputs
+  // apart. To refuse them, throw something that is no Error; submit() passes it on.
+  std::function<void(uint64_t bytes)> reserve{};
 };
 
 struct Candidate {

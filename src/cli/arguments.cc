@@ -92,6 +92,17 @@ void add_model_flags(Flags& flags, ModelArguments& model) {
                [&options](const std::string& typed) { options.trace = typed; });
 }
 
+// For `serve`, and for `inspect`, which prints its plan.
+void add_request_memory(Flags& flags, Options& options) {
+  options.request_memory.reset();
+  flags.custom("--request-memory", "SIZE",
+               "The part of the budget for a server's requests and replies (grows with it)",
+               [&options](const std::string& typed) {
+                 options.request_memory = parse_size(typed);
+                 if (options.request_memory < 4 * kMiB) fail("it is too small. Give 4MiB or more.");
+               });
+}
+
 void read_effort_flag(const std::string& typed, ConversationArguments& conversation) {
   const std::map<std::string, Effort> levels = {
       {"low", Effort::kLow}, {"high", Effort::kHigh}, {"max", Effort::kMax}};
@@ -233,6 +244,7 @@ void add_serve(Flags flags, ServeArguments& arguments) {
   flags.number("--shutdown-timeout", server.shutdown_timeout, 0.0, kDay,
                "How long running requests may go on after SIGTERM (5)");
   add_model_flags(flags, arguments.model);
+  add_request_memory(flags, arguments.model.options);
 }
 
 void add_verify(Flags flags, VerifyArguments& arguments) {
@@ -372,6 +384,7 @@ int run_command_line(int argc, const char* const* argv) {
               run_inspect, inspect);
   inspect_flags.toggle("--json", inspect.json, "Print JSON");
   add_model_flags(inspect_flags, inspect);
+  add_request_memory(inspect_flags, inspect.options);
   VerifyArguments verify;
   add_verify(command("verify", "Check that no run configuration changes a bit", run_verify, verify),
              verify);

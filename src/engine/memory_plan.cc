@@ -29,6 +29,7 @@ constexpr uint64_t kCacheShareDivisor = 8;
 // Engram tables on disk get a cache of this share of their size, and of the memory at most.
 constexpr uint64_t kEngramTableDivisor = 100;
 constexpr uint64_t kEngramMemoryDivisor = 32;
+constexpr uint64_t kLeastRequestBytes = 4 * kMiB;
 
 void check_range(const char* flag, int value, int least, int most) {
   if (value < least || value > most)
@@ -150,6 +151,12 @@ uint64_t program_bytes(const Checkpoint& checkpoint, const Options& options, int
          (options.cache_dir.empty() ? 0 : DiskCache::kQueueBytes + PageTransfer::kReadBytes);
 }
 
+// What requests get of the memory beyond the least that will do. It grows more slowly than `extra`,
+// so that more memory leaves more for everything else too.
+uint64_t more_for_requests(uint64_t extra) {
+  return std::min({extra / 3, 256 * kMiB + extra / 128, 4 * kGiB});
+}
+
 }  // namespace
 
 void check_ranks(const Config& config, int ranks) {
@@ -185,6 +192,7 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
   plan.scratch_bytes = scratch_bytes(weights, wanted, plan.threads);
   plan.program_bytes =
       program_bytes(checkpoint, options, plan.threads) + weights.cpu.experts.staging_bytes();
+  plan.request_bytes = options.request_memory.value_or(kLeastRequestBytes);
 
   const uint64_t least_cache = cache_bytes(layout, least);
   if (options.kv_cache_memory.value_or(least_cache) < least_cache) {
@@ -193,8 +201,12 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
         "--max-model-len or --max-num-batched-tokens.",
         format_size(*options.kv_cache_memory), least.max_model_len, format_least_size(least_cache));
   }
+  const uint64_t least_rest = least_experts + options.kv_cache_memory.value_or(least_cache);
+  if (!options.request_memory && plan.budget > plan.total() + least_rest) {
+    plan.request_bytes += more_for_requests(plan.budget - plan.total() - least_rest);
+  }
   const uint64_t fixed = plan.total();
-  const uint64_t needed = fixed + least_experts + options.kv_cache_memory.value_or(least_cache);
+  const uint64_t needed = fixed + least_rest;
   if (plan.budget < needed) {
     fail(
         "too little memory: {} is {}, and this model needs at least {}, of which {} is weights "
@@ -259,6 +271,7 @@ std::string MemoryPlan::describe() const {
                           int64_t{scheduler_config.history_pages} * kPageTokens,
                           scheduler_config.restore_points)) +
          line("scratch", scratch_bytes, fmt::format("{} rows a step", scheduler_config.max_rows)) +
+         (request_bytes == 0 ? "" : line("requests", request_bytes)) +
          line("program", program_bytes) + line("total", total());
 }
 

@@ -27,10 +27,12 @@ struct MemoryPlan {
   uint64_t scratch_bytes = 0;
   // An allowance for the code, the tokenizer, the files' headers and the buffers for reading.
   uint64_t program_bytes = 0;
+  uint64_t request_bytes = 0;  // for a server's requests and replies
   uint64_t bytes_per_token = 0;
 
   uint64_t total() const {
-    return dense_bytes + expert_bytes + engram_bytes + cache_bytes + scratch_bytes + program_bytes;
+    return dense_bytes + expert_bytes + engram_bytes + cache_bytes + scratch_bytes + program_bytes +
+           request_bytes;
   }
   bool engram_in_memory() const { return engram_bytes == engram_table_bytes; }
   // A table of several lines.

@@ -71,6 +71,20 @@ TEST(MemoryPlan, TheBudgetThatARefusalNamesIsEnough) {
   }
 }
 
+TEST(MemoryPlan, MoreMemoryGivesRequestsMoreAndLeavesMoreForTheRest) {
+  const Synthetic files;
+  const SafetensorsCheckpoint checkpoint(files.folder());
+  MemoryPlan last;
+  for (uint64_t memory = 128 * kMiB; memory < 1024 * kGiB; memory += memory / 3) {
+    const Options options = {.threads = 1, .memory = memory, .request_memory = std::nullopt};
+    const MemoryPlan plan = plan_memory(checkpoint, options);
+    expect_sound_plan(plan, options);
+    EXPECT_GE(plan.request_bytes, std::max(last.request_bytes, 4 * kMiB));
+    EXPECT_GT(plan.budget - plan.request_bytes, last.budget - last.request_bytes);
+    last = plan;
+  }
+}
+
 TEST(MemoryPlan, ScratchDoesNotGrowWithRowsTimesContext) {
   constexpr int kContext = 600000;
   const Synthetic files;

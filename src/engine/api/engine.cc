@@ -115,6 +115,7 @@ class Engine::Implementation {
         core_->add(std::move(sequence));
       lock.unlock();
       core_->end_all(Finish::kError, fault);
+      if (model_.options.on_fault) model_.options.on_fault();
     }
   }
 

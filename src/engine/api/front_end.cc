@@ -56,7 +56,8 @@ ModelInfo describe(const LoadedModel& model, const ModelTexts& texts, const Toke
           config.bos_token,
           config.eos_token,
           read_default_sampling(texts.others("generation_config.json")),
-          format};
+          format,
+          model.plan.request_bytes};
 }
 
 // Hashed twice, so that no salt can spell a page and stand for that page's key.
