@@ -31,10 +31,18 @@ class PageStore {
   virtual void save(const Digest& key, PagePart part,
                     std::span<const std::span<std::byte>> sections) = 0;
 
-  // Marks a prefix as used: `prefix` holds its pages' keys from the first. Call it after loading a
-  // prefix and after a run of saves, so that eviction shortens the prefix from its end. It costs a
-  // few microseconds a page.
+  // The same for an entry that is useless without the history of page `needed`, and so must not
+  // outlast it.
+  virtual void save_after(const Digest& /*needed*/, const Digest& key, PagePart part,
+                          std::span<const std::span<std::byte>> sections) {
+    save(key, part, sections);
+  }
+
+  // Marks a prefix and the restore point at its end as used: `prefix` holds its pages' keys from
+  // the first. It costs a few microseconds a page.
   virtual void touch(std::span<const Digest> /*prefix*/) {}
+  // The same for a prefix that has spared a request its work.
+  virtual void count_hit(std::span<const Digest> prefix) { touch(prefix); }
 };
 
 }  // namespace lockstep

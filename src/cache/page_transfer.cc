@@ -17,7 +17,8 @@ void for_pages_of(PagePart part, const BlockTables& tables, const Body& body) {
 
 }  // namespace
 
-bool PageTransfer::try_save(const Digest& key, PagePart part, const BlockTables& tables) {
+bool PageTransfer::try_save(const Digest& key, PagePart part, const BlockTables& tables,
+                            const Digest* needed) {
   PerPool<int> pages{};
   for_pages_of(part, tables, [&](PoolId id, int32_t /*page*/) { ++pages[id]; });
   const Sections sections = lay_out(pages, save_staging_);
@@ -25,7 +26,11 @@ bool PageTransfer::try_save(const Digest& key, PagePart part, const BlockTables&
   auto section = sections.begin();
   for_pages_of(part, tables,
                [&](PoolId id, int32_t page) { disk_.read_page(id, page, *section++); });
-  disk_.store->save(key, part, sections);
+  if (needed != nullptr) {
+    disk_.store->save_after(*needed, key, part, sections);
+  } else {
+    disk_.store->save(key, part, sections);
+  }
   return true;
 }
 

@@ -37,8 +37,9 @@ class PageTransfer {
   // Null without a disk, and then nothing else may be called.
   PageStore* store() const { return disk_.store; }
 
-  // Returns false, and does nothing, if the store has no room just now.
-  bool try_save(const Digest& key, PagePart part, const BlockTables& tables);
+  // Returns false, and does nothing, if the store has no room just now. `needed` is as in
+  // PageStore::save_after(), or null for a first page.
+  bool try_save(const Digest& key, PagePart part, const BlockTables& tables, const Digest* needed);
 
   // While this is true, none of the methods below may be called.
   bool reading() const { return reading_; }

@@ -1,8 +1,10 @@
 #include "cache/prefix_cache.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
+#include "base/error.h"
 #include "base/integers.h"
 
 namespace lockstep {
@@ -11,11 +13,20 @@ namespace {
 // All but the history.
 constexpr std::array<PoolId, kPoolIds.size() - 1> kRestorePools = {kWindowPool, 2, 3};
 
-// A restore point's worth is counted from that of the last one evicted, so all age. After page p it
-// is the largest power of two that divides p: under pressure every other point goes first, then
-// every other one of the rest, and so on. The end of a turn outlasts them all.
+// A restore point after page p is worth the largest power of two that divides p, which is how many
+// pages it saves once the lesser ones have gone: under pressure every other point goes first, then
+// every other one of the rest, and so on. The end of a turn outlasts them all, and a place where
+// requests part counts as a turn for each.
 constexpr uint64_t kMostSpacingWorth = 32;
 constexpr uint64_t kTurnWorth = 64;
+// More count as this many, so that what was once popular does not stay for ever.
+constexpr int kMostForks = 4;
+constexpr int kMostHits = 4;
+// Of work for a disk that has stalled. What is dropped is made up for at a later turn's end.
+constexpr size_t kMostBacklog = 1 << 14;
+
+// Every history page saves the same work.
+uint64_t page_worth(int hits) { return 1 + std::bit_width(static_cast<unsigned>(hits)); }
 
 uint64_t spacing_worth(int pages) { return std::min<uint64_t>(pages & -pages, kMostSpacingWorth); }
 
@@ -41,10 +52,14 @@ void PrefixCache::add_keys(Hold& hold, std::span<const int32_t> tokens) {
   }
 }
 
+int PrefixCache::pages_in_memory(const Hold& hold) const {
+  const auto cached = [&](const Digest& key) { return has_history(key); };
+  return static_cast<int>(std::ranges::partition_point(hold.keys, cached) - hold.keys.begin());
+}
+
 bool PrefixCache::needs_disk(const Hold& hold, int limit) {
   const auto keys = std::span(hold.keys).first(limit / kPageTokens);
-  const auto cached = [&](const Digest& key) { return in_memory(key, PagePart::kHistory); };
-  int pages = static_cast<int>(std::ranges::partition_point(keys, cached) - keys.begin());
+  int pages = std::min(pages_in_memory(hold), limit / kPageTokens);
   if (pages < std::ssize(keys) && on_disk(hold, pages, PagePart::kHistory)) return true;
   const int useless = useless_points(cone_, pages);
   for (; pages > useless && !in_memory(keys[pages - 1], PagePart::kRestorePoint); --pages) {
@@ -108,25 +123,20 @@ void PrefixCache::publish(Hold& hold, BlockTables& tables, Range positions, int 
        ++pages) {
     const bool fresh = std::ssize(hold.nodes) < pages;
     Node& node = fresh ? adopt_next_page(hold, tables) : *hold.nodes[pages - 1];
-    if (saving && fresh) save(node.key, PagePart::kHistory, node.pages);
+    if (saving && fresh) save(node, PagePart::kHistory, node.pages);
     if (pages * kPageTokens <= first_whole) continue;
     const BlockTables point = restore_point_of(tables, pages * kPageTokens);
     keep_restore_point(node, point, pages);
-    if (saving) save(node.key, PagePart::kRestorePoint, point);
+    keep_fork(hold);
+    if (saving) save(node, PagePart::kRestorePoint, point);
   }
 }
 
 void PrefixCache::mark_turn(const Hold& hold, int pages) {
   if (pages == 0) return;
-  const auto prefix = std::span(hold.keys).first(pages);
-  if (has_backlog()) {
-    // It must follow the prefix's saves, or they would date its end later than its start.
-    backlog_.emplace_back([this, keys = std::vector(prefix.begin(), prefix.end())] {
-      disk_.store()->touch(keys);
-      return true;
-    });
-  } else if (disk_.store() != nullptr) {
-    disk_.store()->touch(prefix);
+  if (disk_.store() != nullptr) {
+    if (hold.fork > 0 && hold.fork < pages) mend_disk(std::span(hold.keys).first(hold.fork));
+    mend_disk(std::span(hold.keys).first(pages));
   }
   if (hold.nodes[pages - 1]->has_restore_point) rank(*hold.nodes[pages - 1], kTurnWorth);
 }
@@ -144,17 +154,30 @@ bool PrefixCache::make_room(int history_pages) {
   PagePool& pool = pools_[kHistoryPool];
   if (pool.available() + idle_pages() < history_pages) return false;
   while (pool.available() < history_pages) {
-    Node& oldest = *idle_.front();
-    idle_.pop_front();
-    restore_points_.erase(oldest.rank);
-    pools_.release_all(oldest.pages);
-    nodes_.erase(Digest(oldest.key));
+    idle_floor_ = std::get<0>(*idle_.begin());
+    Node& least = *std::get<Node*>(*idle_.begin());
+    idle_.erase(idle_.begin());
+    if (least.before != nullptr) --least.before->successors;
+    restore_points_.erase(least.rank);
+    pools_.release_all(least.pages);
+    nodes_.erase(Digest(least.key));
   }
   return true;
 }
 
 void PrefixCache::add_holders(std::vector<const BlockTables*>& holders) const {
   for (const auto& [key, node] : nodes_) holders.push_back(&node.pages);
+}
+
+void PrefixCache::audit() const {
+  for (const auto& [key, node] : nodes_) {
+    const Node* before = node.before;
+    if (before == nullptr || before->users > 0) continue;
+    if (node.users > 0 || before->idle_rank < node.idle_rank)
+      fail("a cached page would outlast the one before it. Please report this fault.");
+  }
+  if (std::ssize(restore_points_) > max_restore_points_)
+    fail("the restore points exceed their budget. Please report this fault.");
 }
 
 PrefixCache::Node* PrefixCache::find(const Digest& key) {
@@ -173,35 +196,34 @@ bool PrefixCache::on_disk(const Hold& hold, int number, PagePart part) {
 }
 
 void PrefixCache::pin(Hold& hold, Node& node) {
-  if (node.users++ == 0) idle_.erase(node.idle_place);
+  if (node.users++ == 0) idle_.erase(node.idle_rank);
   hold.nodes.push_back(&node);
 }
 
 void PrefixCache::unpin_last(Hold& hold) {
   Node* node = hold.nodes.back();
   hold.nodes.pop_back();
-  if (--node->users == 0) node->idle_place = idle_.insert(idle_.end(), node);
-}
-
-// The node takes over one reference to the page.
-PrefixCache::Node& PrefixCache::insert(const Digest& key, int32_t page) {
-  Node& node = nodes_[key];
-  node.key = key;
-  node.pages[kHistoryPool].pages = {page};
-  node.idle_place = idle_.insert(idle_.end(), &node);
-  return node;
+  if (--node->users > 0) return;
+  node->idle_rank = {idle_floor_ + page_worth(node->hits), ++clock_, node};
+  idle_.insert(node->idle_rank);
 }
 
 // Takes in the first history page of the sequence that it has not pinned, which must be finished.
 PrefixCache::Node& PrefixCache::adopt_next_page(Hold& hold, BlockTables& tables) {
   const Digest& key = hold.keys[hold.nodes.size()];
   int32_t& own = tables[kHistoryPool].pages[hold.nodes.size()];
-  Node* known = find(key);
-  Node& node = known != nullptr ? *known : insert(key, own);
+  const auto [place, fresh] = nodes_.try_emplace(key);
+  Node& node = place->second;
+  if (fresh) {
+    node.key = key;
+    node.pages[kHistoryPool].pages = {own};
+    node.before = hold.nodes.empty() ? nullptr : hold.nodes.back();
+    if (node.before != nullptr) ++node.before->successors;
+  }
   // If the page was there already it has the same bits, and the sequence gives up its copy.
   const int32_t shared = node.pages[kHistoryPool].pages[0];
   pools_[kHistoryPool].share(shared);
-  if (known != nullptr) pools_[kHistoryPool].release(std::exchange(own, shared));
+  if (!fresh) pools_[kHistoryPool].release(std::exchange(own, shared));
   pin(hold, node);
   return node;
 }
@@ -253,16 +275,75 @@ PrefixCache::Progress PrefixCache::finish_restore(Hold& hold, const BlockTables&
   if (pages > 0) keep_restore_point(*hold.nodes[pages - 1], tables, pages);
   hold.match.from_disk = std::min(hold.match.from_disk, hold.match.reused);
   hold.disk_pages = INT_MAX;
+  count_hit(hold);
   return Progress::kDone;
 }
 
-// Nothing passes the backlog, and memory loses a prefix from its end, so what is never saved leaves
-// no gap in a prefix's history.
-void PrefixCache::save(const Digest& key, PagePart part, const BlockTables& tables) {
-  if (!has_backlog() && disk_.try_save(key, part, tables)) return;
-  backlog_.emplace_back([this, key, part] {
-    return !in_memory(key, part) || disk_.try_save(key, part, nodes_.at(key).pages);
+void PrefixCache::count_hit(Hold& hold) {
+  for (Node* node : hold.nodes) node->hits = std::min(node->hits + 1, kMostHits);
+  if (disk_.store() != nullptr && !hold.nodes.empty())
+    disk_.store()->count_hit(std::span(hold.keys).first(hold.nodes.size()));
+
+  hold.fork = 0;
+  const int seen = hold.match.seen / kPageTokens;
+  int most = 1;
+  for (int page = 0; page < seen; ++page) {
+    Node* node = page < std::ssize(hold.nodes) ? hold.nodes[page] : find(hold.keys[page]);
+    if (node == nullptr) break;
+    if (page + 1 == seen && node->successors > 0)
+      node->forks = std::min(node->forks + 1, kMostForks);
+    if (node->forks < most) continue;
+    hold.fork = page + 1;
+    most = node->forks + 1;
+  }
+  keep_fork(hold);
+}
+
+// Those who share a prefix all need the point at its end, so it does not age while one of them
+// runs.
+void PrefixCache::keep_fork(const Hold& hold) {
+  if (hold.fork == 0 || hold.fork > std::ssize(hold.nodes)) return;
+  Node& node = *hold.nodes[hold.fork - 1];
+  if (node.has_restore_point) rank(node, kTurnWorth * node.forks);
+}
+
+// Nothing passes the backlog, so a page reaches the disk after the one before it.
+void PrefixCache::save(const Node& node, PagePart part, const BlockTables& tables) {
+  if (!has_backlog() && try_save(node, part, tables)) return;
+  queue([this, key = node.key, part] {
+    return !in_memory(key, part) || try_save(nodes_.at(key), part, nodes_.at(key).pages);
   });
+}
+
+bool PrefixCache::try_save(const Node& node, PagePart part, const BlockTables& tables) {
+  const Node* needed = part == PagePart::kHistory ? node.before : &node;
+  return disk_.try_save(node.key, part, tables, needed != nullptr ? &needed->key : nullptr);
+}
+
+// Marks a prefix as used, and saves what the disk lacks of its history and its last restore point.
+void PrefixCache::mend_disk(std::span<const Digest> prefix) {
+  auto job = [this, keys = std::vector(prefix.begin(), prefix.end()), next = size_t{0},
+              mended = false]() mutable {
+    PageStore& store = *disk_.store();
+    // First, or a full store would take the pages for too old to be worth room.
+    if (next == 0) store.touch(keys);
+    for (; next <= keys.size(); ++next) {
+      const Digest& key = keys[std::min(next, keys.size() - 1)];
+      const PagePart part = next < keys.size() ? PagePart::kHistory : PagePart::kRestorePoint;
+      if (store.contains(key, part)) continue;
+      if (!in_memory(key, part)) break;
+      if (next > 0 && !store.contains(keys[next - 1], PagePart::kHistory)) break;
+      if (!try_save(nodes_.at(key), part, nodes_.at(key).pages)) return false;
+      mended = true;
+    }
+    if (mended) store.touch(keys);
+    return true;
+  };
+  if (has_backlog() || !job()) queue(std::move(job));
+}
+
+void PrefixCache::queue(std::function<bool()> job) {
+  if (backlog_.size() < kMostBacklog) backlog_.push_back(std::move(job));
 }
 
 // The pages of `tables` that make the restore point at `end`. They gain no reference.

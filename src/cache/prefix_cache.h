@@ -3,7 +3,6 @@
 #include <climits>
 #include <deque>
 #include <functional>
-#include <list>
 #include <map>
 #include <set>
 
@@ -38,6 +37,7 @@ class PrefixCache {
     Match match;
     int disk_pages = INT_MAX;  // how many may come from the disk; damage lowers it
     Digest salt{};             // what the first key is chained to
+    int fork = 0;              // the pages before the place where most have left its prefix
   };
 
   enum class Progress { kDone, kReading, kDamaged };
@@ -49,6 +49,8 @@ class PrefixCache {
   static int restore_point_pages(const PoolSpec& spec);
   static void add_keys(Hold& hold, std::span<const int32_t> tokens);
 
+  // How many of its first pages have their history in memory. Quick.
+  int pages_in_memory(const Hold& hold) const;
   // Whether the disk may have more of the first `limit` tokens than memory has. Quick.
   bool needs_disk(const Hold& hold, int limit);
   // Sets hold.match to what can be used of the first `limit` tokens, and gives a sequence without
@@ -61,6 +63,7 @@ class PrefixCache {
   // position is `first_whole` or later. Call it before passed pages are released.
   void publish(Hold& hold, BlockTables& tables, Range positions, int first_whole);
   // Says that a turn ends in the page after the first `pages`, so the next will resume there.
+  // Saves whatever of those pages the disk lacks.
   void mark_turn(const Hold& hold, int pages);
   void release(Hold& hold);
 
@@ -75,16 +78,23 @@ class PrefixCache {
   bool has_history(const Digest& key) const { return nodes_.contains(key); }
 
   void add_holders(std::vector<const BlockTables*>& holders) const;
+  // Throws if a page could outlast the one before it, or the restore points exceed their budget.
+  void audit() const;
 
  private:
-  // Restore points leave in this order: by worth, then by age.
+  // Pages, and restore points, leave in this order: by worth, then by age. A worth is counted from
+  // that of the last one evicted, so all age.
   using Rank = std::tuple<uint64_t, uint64_t, Node*>;
 
   struct Node {
     Digest key{};
-    BlockTables pages;  // one of history, and those of the restore point if there is one
+    BlockTables pages;       // one of history, and those of the restore point if there is one
+    Node* before = nullptr;  // the previous page
+    int successors = 0;
     int users = 0;
-    std::list<Node*>::iterator idle_place;
+    int hits = 0;
+    int forks = 0;  // requests that have left a longer prefix here
+    Rank idle_rank{};
     bool has_restore_point = false;
     Rank rank{};
   };
@@ -94,13 +104,17 @@ class PrefixCache {
   bool on_disk(const Hold& hold, int number, PagePart part);
   void pin(Hold& hold, Node& node);
   void unpin_last(Hold& hold);
-  Node& insert(const Digest& key, int32_t page);
   Node& adopt_next_page(Hold& hold, BlockTables& tables);
   void start_read(const Hold& hold);
   bool take_history(Hold& hold, BlockTables& tables);
   bool take_restore_point(Hold& hold, BlockTables& tables);
   Progress finish_restore(Hold& hold, const BlockTables& tables);
-  void save(const Digest& key, PagePart part, const BlockTables& tables);
+  void count_hit(Hold& hold);
+  void keep_fork(const Hold& hold);
+  void save(const Node& node, PagePart part, const BlockTables& tables);
+  bool try_save(const Node& node, PagePart part, const BlockTables& tables);
+  void mend_disk(std::span<const Digest> prefix);
+  void queue(std::function<bool()> job);
   BlockTables restore_point_of(const BlockTables& tables, int end) const;
   void keep_restore_point(Node& node, const BlockTables& point, int pages);
   void drop_restore_point(Node& node);
@@ -113,8 +127,10 @@ class PrefixCache {
   const Hold* reader_ = nullptr;  // whom the last read is for, unless it has been taken or given up
   std::deque<std::function<bool()>> backlog_;  // each returns false if it has to wait for room
   std::map<Digest, Node> nodes_;
-  // Nodes that no sequence holds, least recently used first. A page always precedes its prefix.
-  std::list<Node*> idle_;
+  // Nodes that no sequence holds. A page has no more hits than the one before it, and is let go
+  // sooner, so it leaves first.
+  std::set<Rank> idle_;
+  uint64_t idle_floor_ = 0;  // the worth of the last page evicted
   std::set<Rank> restore_points_;
   uint64_t floor_ = 0;  // the worth of the last restore point evicted
   uint64_t clock_ = 0;

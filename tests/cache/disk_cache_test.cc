@@ -56,6 +56,20 @@ class DiskCacheTest : public ::testing::Test {
     return true;
   }
 
+  // As the pages of a sequence are saved. Returns their keys.
+  static std::vector<Digest> save_prefix(DiskCache& cache, int first, int count,
+                                         bool with_points = false) {
+    std::vector<Digest> keys;
+    for (int page = first; page < first + count; ++page) {
+      PageBytes bytes(page, {1000});
+      if (page == first) save(cache, page);
+      if (page > first) cache.save_after(keys.back(), key(page), kHistory, bytes.sections());
+      keys.push_back(key(page));
+      if (with_points) cache.save_after(key(page), key(page), kRestore, bytes.sections());
+    }
+    return keys;
+  }
+
   Path folder() const { return temp_.path() / "new folder" / "cache"; }
 
   std::unique_ptr<DiskCache> open(uint64_t max_bytes = kGiB, int model = -1) const {
@@ -86,8 +100,8 @@ class DiskCacheTest : public ::testing::Test {
   }
 
   static void set_age(const Path& file, int hours) {
-    std::filesystem::last_write_time(
-        file, std::filesystem::file_time_type::clock::now() - std::chrono::hours(hours));
+    write_use(file, {wall_clock() - hours * int64_t{3'600'000'000},
+                     read_use(file).value_or(EntryUse{}).hits});
   }
 
   // Writes past this length fail, or with SIGXFSZ not ignored kill the process.
@@ -215,7 +229,7 @@ TEST_F(DiskCacheTest, SavingAgainWritesNothing) {
 
 TEST_F(DiskCacheTest, TheLeastRecentlyUsedGoFirstAcrossRestarts) {
   for (int page = 0; page < 4; ++page) save(*open(), page);
-  EXPECT_TRUE(load(*open(), 0));
+  open()->touch(std::vector(1, key(0)));
   save(*open(), 1);
   save(*open(4 * kEntryBytes), 4);
   EXPECT_EQ(stored(), (Pages{0, 1, 3, 4}));
@@ -228,7 +242,7 @@ TEST_F(DiskCacheTest, TheLeastRecentlyUsedGoFirstAcrossRestarts) {
 TEST_F(DiskCacheTest, AUseByAnotherProcessCounts) {
   for (int page = 0; page < 3; ++page) save(*open(), page);
   auto first = open(3 * kEntryBytes);
-  EXPECT_TRUE(load(*open(), 0));
+  open()->touch(std::vector(1, key(0)));
   save(*first, 3);
   first.reset();
   EXPECT_EQ(stored(), (Pages{0, 2, 3}));
@@ -245,6 +259,41 @@ TEST_F(DiskCacheTest, APrefixIsEvictedFromItsEnd) {
   cache.reset();
   open(4 * kEntryBytes);
   EXPECT_EQ(stored(), (Pages{0, 1, 2, 3}));
+}
+
+TEST_F(DiskCacheTest, APrefixThatOutgrowsTheFolderKeepsItsHead) {
+  save_prefix(*open(5 * kEntryBytes), 0, 30, /*with_points=*/true);
+  EXPECT_EQ(stored(), (Pages{0, 1, 2, 3, 4}));
+}
+
+TEST_F(DiskCacheTest, NoTailIsEverKeptWithoutItsHead) {
+  std::minstd_rand random(1);
+  for (int round = 0; round < 60; ++round) {
+    {
+      const auto cache = open((8 + random() % 20) * kEntryBytes);
+      const int first = static_cast<int>(random() % 5 * 10);
+      const auto keys = save_prefix(*cache, first, 1 + static_cast<int>(random() % 10), true);
+      const auto used = std::span(keys).first(1 + random() % keys.size());
+      if (random() % 2 == 0) cache->count_hit(used);
+      if (random() % 2 == 0) cache->touch(used);
+    }
+    const Pages pages = stored();
+    for (const int page : pages)
+      ASSERT_TRUE(page % 10 == 0 || std::ranges::count(pages, page - 1) == 1) << round;
+    ASSERT_TRUE(std::ranges::includes(pages, stored(kRestore))) << round;
+  }
+}
+
+TEST_F(DiskCacheTest, EachHitLetsAnEntryLastAsLongAgain) {
+  for (const int hours : {5, 7}) {
+    remove_all(folder());
+    for (const int page : {0, 1}) save(*open(), page);
+    for (int hit = 0; hit < 2; ++hit) open()->count_hit(std::vector(1, key(0)));
+    set_age(file_of(0), hours);
+    set_age(file_of(1), 2);
+    open(kEntryBytes);
+    EXPECT_EQ(stored(), Pages{hours < 3 * 2 ? 0 : 1});
+  }
 }
 
 TEST_F(DiskCacheTest, RestorePointsGoBeforeHistoryOfALikeAge) {

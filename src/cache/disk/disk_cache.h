@@ -38,22 +38,30 @@ class DiskCache final : public PageStore {
   bool has_room(Sections sections) override;
   // Reads only a header if the entry is there already.
   void save(const Digest& key, PagePart part, Sections sections) override;
+  void save_after(const Digest& needed, const Digest& key, PagePart part,
+                  Sections sections) override;
   void touch(std::span<const Digest> prefix) override;
+  void count_hit(std::span<const Digest> prefix) override;
 
  private:
   struct Queued {
     std::shared_ptr<const Entry> entry;
-    int64_t last_use = 0;
+    EntryUse use;
+    std::filesystem::path needed;  // empty for none
   };
 
   std::shared_ptr<const Entry> find_queued(const std::filesystem::path& path);
-  void mark_used(const std::filesystem::path& path);
-  void enqueue(const std::filesystem::path& path, std::shared_ptr<const Entry> entry);
+  std::optional<EntryUse> use_of(const std::filesystem::path& path);
+  void set_use(const std::filesystem::path& path, EntryUse use);
+  EntryUse use_now();
+  void store(const EntryLabel& label, Sections sections, EntryUse most,
+             const std::filesystem::path& needed);
+  void mark_used(std::span<const Digest> prefix, int more_hits);
+  void enqueue(const std::filesystem::path& path, Queued queued);
   void write_queue();
   void write(const std::string& path, const Queued& queued);
-  // These two need the lock. The second never gives the same time twice.
+  // Needs the lock.
   bool fits_queue(uint64_t bytes) const;
-  int64_t tick();
 
   const Digest identity_;
   EntryFolder folder_;

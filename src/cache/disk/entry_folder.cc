@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kSecond = 1'000'000'000;
+constexpr int64_t kSecond = 1'000'000;
 // No write takes this long, and no two clocks that share a folder should differ by as much.
 constexpr int64_t kGrace = 600 * kSecond;
 // What other processes add is seen after adding this fraction of the bound.
@@ -36,7 +36,7 @@ bool has_form(std::string_view name, std::string_view suffix) {
 
 struct Status {
   uint64_t bytes;
-  int64_t modified;
+  EntryUse use;
 };
 
 // Nothing for a link or a folder, which we never make.
@@ -45,18 +45,32 @@ std::optional<Status> status_of(const fs::path& path) {
   if (::lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
   // The clamp keeps an absurd date from overflowing.
   const int64_t seconds = std::clamp<int64_t>(status.st_mtim.tv_sec, 0, int64_t{1} << 32);
-  return Status{static_cast<uint64_t>(status.st_size), seconds * kSecond + status.st_mtim.tv_nsec};
+  // A time that was not written as a use has any nanoseconds.
+  const auto hits = static_cast<int>(status.st_mtim.tv_nsec % 1000);
+  return Status{
+      static_cast<uint64_t>(status.st_size),
+      {seconds * kSecond + status.st_mtim.tv_nsec / 1000, hits <= EntryUse::kMostHits ? hits : 0}};
+}
+
+PagePart part_named(std::string_view name) {
+  return name.ends_with(kHistorySuffix) ? PagePart::kHistory : PagePart::kRestorePoint;
 }
 
 }  // namespace
 
 int64_t wall_clock() {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
-  return std::chrono::duration_cast<std::chrono::nanoseconds>(now).count();
+  return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
 }
 
-void set_last_use(const fs::path& path, int64_t time) {
-  const timespec moment = {time / kSecond, time % kSecond};
+std::optional<EntryUse> read_use(const fs::path& path) {
+  const std::optional<Status> status = status_of(path);
+  return status ? std::optional(status->use) : std::nullopt;
+}
+
+void write_use(const fs::path& path, EntryUse use) {
+  const int64_t time = std::max<int64_t>(0, use.last);
+  const timespec moment = {time / kSecond, time % kSecond * 1000 + use.hits};
   const timespec times[2] = {moment, moment};
   ::utimensat(AT_FDCWD, path.c_str(), times, AT_SYMLINK_NOFOLLOW);
 }
@@ -73,7 +87,7 @@ EntryFolder::EntryFolder(const fs::path& folder, uint64_t max_bytes)
     fail("cannot keep the disk cache in {}: {}", folder.string(), error.what());
   }
   scan();
-  make_room(0);
+  make_room({.use = {.last = wall_clock() + kGrace}});
 }
 
 fs::path EntryFolder::path_of(const EntryLabel& label) const {
@@ -81,17 +95,19 @@ fs::path EntryFolder::path_of(const EntryLabel& label) const {
                        .append(label.part == PagePart::kHistory ? kHistorySuffix : kRestoreSuffix);
 }
 
-void EntryFolder::add(const fs::path& path, const Entry& entry, int64_t last_use) {
+void EntryFolder::add(const fs::path& path, const Entry& entry, EntryUse use,
+                      const fs::path& needed) {
   const std::string name = path.filename().string();
   if (added_since_scan_ >= max_bytes_ / kScansPerBound) scan();
+  if (!needed.empty() && !status_of(needed)) return;
   forget(name);
-  make_room(entry.file_bytes());
+  if (!make_room({part_named(name), entry.file_bytes(), use})) return look_at(name);
   const fs::path temporary = temporary_path();
   try {
     create_private_folder(folder_);  // The user may clear the cache by removing the folder.
     // Not synced: what a power cut leaves half written fails its checksums.
     entry.write(File::create(temporary, kPrivateFileMode));
-    set_last_use(temporary, last_use);
+    write_use(temporary, use);
     fs::rename(temporary, path);
   } catch (...) {
     ::unlink(temporary.c_str());
@@ -121,7 +137,7 @@ void EntryFolder::scan() {
       look_at(name);
     } else if (has_form(name, kTemporarySuffix)) {
       const std::optional<Status> status = status_of(item->path());
-      if (status && wall_clock() - status->modified > kGrace) ::unlink(item->path().c_str());
+      if (status && wall_clock() - status->use.last > kGrace) ::unlink(item->path().c_str());
     }
   }
 }
@@ -131,52 +147,67 @@ void EntryFolder::look_at(const std::string& name) {
   const fs::path path = folder_ / name;
   const std::optional<Status> status = status_of(path);
   if (!status) return;
-  Record record = {name.ends_with(kHistorySuffix) ? PagePart::kHistory : PagePart::kRestorePoint,
-                   status->bytes, status->modified};
+  Record record = {part_named(name), status->bytes, status->use};
   // After the clock is set back, entries from the future would outlast all new ones.
-  if (const int64_t now = wall_clock(); record.last_use > now + kGrace) {
-    record.last_use = now;
-    set_last_use(path, now);
+  if (const int64_t now = wall_clock(); record.use.last > now + kGrace) {
+    record.use.last = now;
+    write_use(path, record.use);
   }
   records_.emplace(name, record);
-  order_of(record.part).emplace(record.last_use, name);
+  order_of(record).emplace(record.use.last, name);
   total_bytes_ += record.bytes;
 }
 
 void EntryFolder::forget(const std::string& name) {
   const auto found = records_.find(name);
   if (found == records_.end()) return;
-  order_of(found->second.part).erase({found->second.last_use, name});
+  order_of(found->second).erase({found->second.use.last, name});
   total_bytes_ -= found->second.bytes;
   records_.erase(found);
 }
 
-// A use only moves a file back in the order, so it is enough to look again at the first.
-const EntryFolder::UseOrder::value_type* EntryFolder::oldest(PagePart part) {
-  const UseOrder& order = order_of(part);
+EntryFolder::UseOrder& EntryFolder::order_of(const Record& record) {
+  return orders_[static_cast<int>(record.part) * (EntryUse::kMostHits + 1) + record.use.hits];
+}
+
+// Each hit lets an entry last as long again. A restore point is much larger than a history page and
+// unlocks nothing after it, so it counts as twice its age.
+double EntryFolder::Record::staleness(int64_t now) const {
+  const auto age = static_cast<double>(now - use.last);
+  if (age < 0) return age;
+  return age * (part == PagePart::kRestorePoint ? 2 : 1) / (1 + use.hits);
+}
+
+// A use only moves a file back, or to a later order, so it is enough to look again at the first.
+void EntryFolder::refresh_first(const UseOrder& order) {
   for (size_t tries = order.size(); tries > 0 && !order.empty(); --tries) {
     const UseOrder::value_type first = *order.begin();
     look_at(first.second);
     if (!order.empty() && *order.begin() == first) break;
   }
-  return order.empty() ? nullptr : &*order.begin();
 }
 
-void EntryFolder::make_room(uint64_t bytes) {
-  const auto fits = [&] { return total_bytes_ + bytes <= max_bytes_ || records_.empty(); };
+// Returns false if the coming entry would itself be the next to go.
+bool EntryFolder::make_room(const Record& coming) {
+  const auto fits = [&] { return total_bytes_ + coming.bytes <= max_bytes_ || records_.empty(); };
   while (!fits()) {
-    const auto* history = oldest(PagePart::kHistory);
-    const auto* restore = oldest(PagePart::kRestorePoint);
+    for (const UseOrder& order : orders_) refresh_first(order);
     if (fits()) break;
-    // A restore point is much larger and unlocks nothing after it, so it counts as twice its age.
     const int64_t now = wall_clock();
-    const bool restore_goes =
-        history == nullptr ||
-        (restore != nullptr && now - restore->first >= (now - history->first) / 2);
-    const std::string name = (restore_goes ? restore : history)->second;
-    ::unlink((folder_ / name).c_str());
-    forget(name);
+    std::string stalest;
+    double most = coming.staleness(now);
+    for (const UseOrder& order : orders_) {
+      if (order.empty()) continue;
+      const double staleness = records_.at(order.begin()->second).staleness(now);
+      if (staleness < most) continue;
+      stalest = order.begin()->second;
+      most = staleness;
+    }
+    if (stalest.empty()) return false;
+    ::unlink((folder_ / stalest).c_str());
+    forget(stalest);
   }
+  return true;
 }
 
 }  // namespace lockstep
