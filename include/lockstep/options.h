@@ -12,6 +12,7 @@ namespace lockstep {
 class RankGroup;
 
 inline constexpr int kMaxSpeculativeTokens = 16;
+inline constexpr double kMaxDecodeShare = 0.95;
 
 // The prompt formats: of V4's previews, of V4 from 0731 on, and of V4.1. The first two differ only
 // in their levels of effort.
@@ -56,6 +57,9 @@ struct Options {
   std::optional<uint64_t> request_memory = 0;
   // Called once, on the engine's thread, when Engine::fault() is no longer empty.
   std::function<void()> on_fault{};
+  // The share of the time that replies get while another party's prompt is read, from 0 to
+  // kMaxDecodeShare. At 0 they advance by a token in each of the prompt's steps.
+  double decode_share = 0.3;
 };
 
 }  // namespace lockstep

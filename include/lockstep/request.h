@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -60,6 +61,11 @@ struct OutputConstraint {
   std::vector<std::string> choices{};  // The content is one of these.
 };
 
+// Requests that belong together, as the prompts of a batch do. They take turns with others as one.
+struct Party {
+  int64_t choices = 0;  // of all its requests; they are refused if the queue could never hold them
+};
+
 struct Request {
   // Tokens to continue, or a conversation to reply to.
   std::vector<int32_t> prompt{};
@@ -77,6 +83,8 @@ struct Request {
   // Called within submit(), with about how many more bytes the request is going to hold, outputs
   // apart. To refuse them, throw something that is no Error; submit() passes it on.
   std::function<void(uint64_t bytes)> reserve{};
+  // Null makes the request a party of its own.
+  std::shared_ptr<const Party> party{};
 };
 
 struct Candidate {

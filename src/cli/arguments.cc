@@ -57,7 +57,8 @@ void add_model_flags(Flags& flags, ModelArguments& model) {
                "Threads of each rank (the physical cores allowed)");
   flags.choice<Isa>("--isa", options.isa, names_up_to(Isa::kNeon), "Instruction set (auto)");
   flags.number("--tp,--tensor-parallel-size", model.ranks, 1, 1024,
-               "Ranks, a divisor of the model's output groups (1, or what mpirun started)");
+               "Ranks, a divisor of the model's output groups (what mpirun started, or 1; serve "
+               "follows the NUMA nodes)");
   flags.number("--max-model-len", options.max_model_len, 1, INT_MAX,
                "Longest sequence (the model's, as far as memory allows)");
   flags.number("--max-num-seqs", options.max_num_seqs, 1, 1024,
@@ -69,6 +70,8 @@ void add_model_flags(Flags& flags, ModelArguments& model) {
                  options.max_num_batched_tokens =
                      typed == "auto" ? 0 : Flags::read_number(typed, 1, INT_MAX);
                });
+  flags.number("--decode-share", options.decode_share, 0.0, kMaxDecodeShare,
+               "Replies' share of the time while another request's prompt is read (0.3)");
   flags.custom("--num-speculative-tokens", "auto|N",
                "Draft depth; 0 is off, and auto follows the measured gain",
                [&options](const std::string& typed) {
@@ -84,9 +87,10 @@ void add_model_flags(Flags& flags, ModelArguments& model) {
   flags.custom("--cache-dir", "DIR", "Keep prefixes, and which experts are hot, across restarts",
                [&options](const std::string& typed) { options.cache_dir = typed; });
   flags.size("--cache-dir-size", options.cache_dir_size, "Most that the folder holds (32GiB)");
-  flags.size("--memory", options.memory,
-             "Memory budget, such as 96GiB (what is available); experts that do not fit are read "
-             "from disk");
+  flags.size(
+      "--memory", options.memory,
+      "Memory budget, such as 96GiB (most of what is available); experts that do not fit are read "
+      "from disk");
   flags.size("--kv-cache-memory", options.kv_cache_memory, "The caches' part of the budget");
   flags.custom("--trace", "FILE", "Write a timeline of the steps, which Perfetto opens",
                [&options](const std::string& typed) { options.trace = typed; });
@@ -208,6 +212,7 @@ void add_request_flags(Flags& flags, RequestDefaults& defaults) {
 void add_serve(Flags flags, ServeArguments& arguments) {
   constexpr double kDay = 86400;
   ServerOptions& server = arguments.server;
+  arguments.model.follows_nodes = true;
   flags.text("--host", "ADDRESS", server.host, "Where to listen (127.0.0.1)");
   flags.number("--port", server.port, 0, 65535, "0 picks a free one (8000)");
   flags.custom("--api-key", "KEY", "What clients must send ($LOCKSTEP_API_KEY, or none)",

@@ -17,6 +17,7 @@ struct ModelArguments {
   std::string name;  // empty for the demo model
   Options options;
   std::optional<int> ranks{};
+  bool follows_nodes = false;  // without `ranks`, starts a rank for each NUMA node
 
   // The name, or the demo model's folder.
   std::string quiet_name() const;

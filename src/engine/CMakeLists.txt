@@ -5,8 +5,8 @@ lockstep_library(engine
     api/choice.cc api/engine.cc api/fingerprint.cc api/front_end.cc api/reply_limits.cc
     api/request_checks.cc api/stop_strings.cc api/stream.cc
     executor/executor.cc executor/model_runner.cc executor/sampler.cc
-    ranks/agreement.cc ranks/commands.cc ranks/ranks.cc ranks/worker.cc
+    ranks/agreement.cc ranks/commands.cc ranks/rank_count.cc ranks/ranks.cc ranks/worker.cc
     scheduler/cone_policy.cc scheduler/draft_policy.cc scheduler/scheduler.cc
-    scheduler/scheduler_config.cc scheduler/sequence.cc
+    scheduler/scheduler_config.cc scheduler/sequence.cc scheduler/step_shares.cc
   USES lockstep_model lockstep_text)
 target_compile_definitions(lockstep_engine PUBLIC LOCKSTEP_VERSION="${PROJECT_VERSION}")

@@ -87,7 +87,7 @@ void EngineCore::await_disk() {
 }
 
 void EngineCore::step() {
-  const int depth = scheduler_config_.adaptive_depth ? policy_.choose(scheduler_.running())
+  const int depth = scheduler_config_.adaptive_depth ? policy_.choose(scheduler_.replying())
                                                      : scheduler_config_.max_depth;
   const Step step = scheduler_.schedule(depth);
   if (!step.items.empty()) {
@@ -95,8 +95,9 @@ void EngineCore::step() {
       const Stopwatch stopwatch;
       if (ranks_ != nullptr) commands_.put_step(step).send(*ranks_, Command::kStep);
       execute(step);
-      account_time(step, stopwatch.seconds());
-      scheduler_.complete(step);
+      const double seconds = stopwatch.seconds();
+      account_time(step, seconds);
+      scheduler_.complete(step, seconds);
     } catch (const std::exception& error) {
       // Other ranks are still in this step.
       if (ranks_ != nullptr) ranks_->abandon(error.what());

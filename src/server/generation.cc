@@ -27,7 +27,10 @@ Stream submit_part(Engine& engine, const Job& job, Request request, size_t index
 
 Generation::Generation(Engine& engine, Job& job)
     : whole_calls_(job.whole_calls), hides_reasoning_(job.hides_reasoning) {
+  const auto party = std::make_shared<Party>();
+  for (const Request& request : job.requests) party->choices += request.sampling.n;
   for (Request& request : job.requests) {
+    request.party = party;
     const int count = request.sampling.n;
     parts_.push_back({submit_part(engine, job, std::move(request), parts_.size()), unfinished_});
     total_.prompt_tokens += static_cast<int>(parts_.back().stream.prompt().size());

@@ -317,7 +317,10 @@ def test_a_full_queue_refuses_and_recovers(small):
             assert (response.status, "Retry-After" in response.headers) == (503, True)
         assert small.ask(MESSAGES, request_for(MESSAGES))[1]["error"]["type"] == "overloaded_error"
     small.wait_for_load(running=0, waiting=0)
-    assert small.ask(COMPLETIONS, endless(prompt=["a", "b", "c"]))[0] == 503
+    with small.occupied():
+        assert small.ask(COMPLETIONS, endless(prompt=["a", "b"]))[0] == 503
+    small.wait_for_load(running=0, waiting=0)
+    assert small.ask(COMPLETIONS, endless(prompt=["a", "b", "c"]))[0] == 400
     small.wait_for_load(running=0, waiting=0)
     assert content(small.ask(CHAT, BODY)) == ANSWER
 

@@ -122,6 +122,7 @@ class FakeDisk final : public PageStore {
     for (const std::span<std::byte> section : sections) {
       std::copy_n(std::exchange(next, next + section.size()), section.size(), section.data());
     }
+    if (corrupts) std::ranges::fill(sections[0], std::byte{9});
     return true;
   }
 
@@ -137,11 +138,19 @@ class FakeDisk final : public PageStore {
 
   void touch(std::span<const Digest> prefix) override {
     for (size_t page = prefix.size(); page-- > 0;)
-      dates[{prefix[page], PagePart::kHistory}] = ++clock_;
+      if (contains(prefix[page], PagePart::kHistory))
+        dates[{prefix[page], PagePart::kHistory}] = ++clock_;
   }
 
-  int damage_every = 0;  // loads
-  int room = INT_MAX;    // for saves
+  // Loses the entries that `goes` picks.
+  void evict(const std::function<bool(const Digest&, PagePart)>& goes) {
+    std::erase_if(entries_, [&](const auto& each) { return std::apply(goes, each.first); });
+    std::erase_if(dates, [&](const auto& each) { return !entries_.contains(each.first); });
+  }
+
+  bool corrupts = false;  // which no real store may do
+  int damage_every = 0;   // loads
+  int room = INT_MAX;     // for saves
   bool restore_points_fail = false;
   std::map<std::pair<Digest, PagePart>, int> dates;
 
@@ -178,6 +187,17 @@ class FakeEngine {
     return made;
   }
 
+  // As the prompts of one HTTP request.
+  std::vector<Recorded> submit_batch(int count, int prompt_tokens, int reply_tokens) {
+    const auto party = std::make_shared<Party>();
+    std::vector<Recorded> batch(count);
+    for (Recorded& each : batch) {
+      each = submit(random_tokens(prompt_tokens, random_()), reply_tokens);
+      each->party = party;
+    }
+    return batch;
+  }
+
   // The step stays valid until the next.
   Step step() { return step(scheduler_config.max_depth); }
   Step step(int depth) {
@@ -196,7 +216,11 @@ class FakeEngine {
     for (StepItem& item : made.items) score(item);
     for (StepItem& item : made.items) sample(item);
     for (StepItem& item : made.items) draft(item, made.draft_depth);
-    if (!made.items.empty()) scheduler.complete(made);
+    if (!made.items.empty()) {
+      const double taken = seconds_for(rows);
+      seconds += taken;
+      scheduler.complete(made, taken);
+    }
     scheduler.deliver();
     scheduler.audit();
     return made;
@@ -223,6 +247,8 @@ class FakeEngine {
 
   const SchedulerConfig scheduler_config;
   int64_t rows_computed = 0;
+  std::function<double(int rows)> seconds_for = [](int /*rows*/) { return 1; };
+  double seconds = 0;
   int reads = 0;
   bool reads_stall = false;  // Otherwise a read of the disk ends before the next step.
 

@@ -123,6 +123,7 @@ struct Way {
   bool full_pass = false;  // leaves V4.1's cone out
   BackendWrapper wrap_backend{};
   decltype(RunConfig::wrap_store) wrap_store{};
+  double decode_share = 0;
 };
 
 // The checksum of each operation's result for each row, by the tokens that lead to the row. The
@@ -170,6 +171,7 @@ class TestModel {
     scheduler_config.max_sequences = way.sequences;
     scheduler_config.max_depth = way.depth;
     scheduler_config.adaptive_depth = false;
+    scheduler_config.decode_share = way.decode_share;
     scheduler_config.lookahead = way.depth > 0 ? drafter_lookahead(config(), way.depth) : 0;
     scheduler_config.prefix_caching = way.caching;
     scheduler_config.restore_points = way.caching ? way.restore_points : 0;

@@ -185,6 +185,22 @@ TEST_P(Invariance, BatchingDraftsAndTheCacheWorkTogether) {
   EXPECT_GT(core->statistics().batched_steps, 0);
 }
 
+TEST_P(Invariance, RepliesMayRunAheadWhileAPrefillPauses) {
+  const auto core =
+      model_.traced_core({.rows = 16, .sequences = 2, .depth = 2, .decode_share = kMaxDecodeShare});
+  const Recorded reply = model_.submit(*core, {5}, hot_sampling(24, 1));
+  const Recorded prefill = model_.submit(*core, random_tokens(70, 1), hot_sampling(4, 2));
+  int pauses = 0;
+  while (!core->idle()) {
+    const int before = prefill->computed;
+    core->step();
+    pauses += prefill->finish == Finish::kNone && prefill->computed == before ? 1 : 0;
+  }
+  EXPECT_GT(pauses, 0);
+  expect_plain(*reply);
+  expect_plain(*prefill);
+}
+
 TEST_P(Invariance, TheEndFallsInsideAnAcceptedRun) {
   const Tokens prompt = random_tokens(10, 1);
   const Tokens right = ids_of(plain_reply(prompt, hot_sampling(7, 1)));

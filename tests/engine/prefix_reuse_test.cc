@@ -1,5 +1,6 @@
 // How much of a prefix is reused. FakeEngine::run() also checks every reply.
 
+#include "cache/disk/disk_cache.h"
 #include "engine/fake_engine.h"
 
 namespace lockstep::testing {
@@ -120,6 +121,76 @@ TEST(PrefixReuse, EvictionShortensTheOldestPrefixFromItsEnd) {
   engine.run(old, 1);
   engine.run(random_tokens(5 * kPageTokens + 1, 2), 1);
   EXPECT_EQ(engine.run(old, 1)->usage.cached_tokens, 4 * kPageTokens);
+}
+
+TEST(PrefixReuse, WhatIsOftenHitOutlastsNewerPromptsButNotForEver) {
+  SchedulerConfig scheduler_config = roomy_config();
+  scheduler_config.history_pages = 12;
+  scheduler_config.max_model_len = 12 * kPageTokens;
+  const Tokens popular = random_tokens(3 * kPageTokens + 1, 1);
+  // Six others hold twice what fits beside it.
+  for (const int others : {6, 30}) {
+    FakeEngine engine(scheduler_config);
+    for (int i = 0; i < 5; ++i) engine.run(popular, 1);
+    for (int i = 0; i < others; ++i) engine.run(random_tokens(3 * kPageTokens + 1, 2 + i), 1);
+    EXPECT_EQ(engine.run(popular, 1)->usage.cached_tokens, others == 6 ? 3 * kPageTokens : 0);
+  }
+}
+
+TEST(PrefixReuse, EightAgentsComputeTheirSystemPromptOnce) {
+  constexpr int kSharedPages = 7;
+  constexpr int kOwnPages = 6;  // by the last turn
+  const Tokens system = random_tokens(kSharedPages * kPageTokens + 9, 1);
+  for (const auto& [together, points] :
+       {std::pair{true, 4}, {true, 31}, {false, 12}, {false, 31}}) {
+    SCOPED_TRACE(fmt::format("together: {}, restore points: {}", together, points));
+    SchedulerConfig scheduler_config = roomy_config();
+    scheduler_config.history_pages = kSharedPages + 8 * kOwnPages / 2;
+    scheduler_config.max_model_len = scheduler_config.history_pages * kPageTokens;
+    scheduler_config.restore_points = points;
+    FakeEngine engine(scheduler_config);
+    std::array<Recorded, 8> agents;
+    int computed_again = 0;
+    for (int turn = 0; turn < 3; ++turn) {
+      for (int i = 0; Recorded & agent : agents) {
+        const Tokens added = random_tokens(2 * kPageTokens - 8, 10 + 8 * turn + i++);
+        agent = engine.submit(joined(agent ? agent->known() : system, added), 4);
+        if (!together) engine.finish_all();
+      }
+      engine.finish_all();
+      for (const Recorded& agent : agents)
+        computed_again += std::max(0, kSharedPages * kPageTokens - agent->usage.cached_tokens);
+    }
+    EXPECT_EQ(computed_again, kSharedPages * kPageTokens);
+  }
+}
+
+TEST(PrefixReuse, ATurnsEndPutsBackWhatTheDiskHasLost) {
+  const Tokens prompt = random_tokens(5 * kPageTokens + 1, 1);
+  for (const int lost_page : {0, 2, 4, -1}) {
+    FakeDisk disk;
+    FakeEngine engine(roomy_config(), &disk);
+    const Recorded first = engine.run(prompt, 1);
+    disk.evict([&](const Digest& key, PagePart /*part*/) {
+      return lost_page < 0 || key == first->hold.keys[lost_page];
+    });
+    engine.run(prompt, 1);
+    EXPECT_EQ(FakeEngine(roomy_config(), &disk).run(prompt, 1)->usage.cached_tokens,
+              5 * kPageTokens);
+  }
+}
+
+TEST(PrefixReuse, AFolderOfLittleMoreThanTheHistoryServesAllOfIt) {
+  constexpr int kPages = 20;
+  const Tokens prompt = random_tokens(kPages * kPageTokens + 1, 1);
+  const TempDir folder;
+  const auto cached_tokens = [&] {
+    // An entry of either kind has a little more than 1 KiB.
+    DiskCache disk(folder.path(), uint64_t{kPages + 3} * 1200, {});
+    return FakeEngine(roomy_config(), &disk).run(prompt, 1)->usage.cached_tokens;
+  };
+  EXPECT_EQ(cached_tokens(), 0);
+  EXPECT_EQ(cached_tokens(), kPages * kPageTokens);
 }
 
 TEST(PrefixReuse, DamagedEntriesAreComputedAgain) {

@@ -49,19 +49,6 @@ TEST(Scheduler, PrefillsShareAStepEqually) {
   EXPECT_EQ(step.items[2].rows, 16);
 }
 
-TEST(Scheduler, ALongPrefillDoesNotStarveAReply) {
-  FakeEngine engine(roomy_config());
-  const Recorded reply = engine.submit({7}, 2000);
-  engine.step();
-  const Recorded prefill = engine.submit(random_tokens(9000, 1), 1);
-  while (prefill->finish == Finish::kNone) {
-    const size_t before = reply->reply.size();
-    const Step step = engine.step();
-    ASSERT_GT(reply->reply.size(), before);
-    EXPECT_LE(step.items[1].rows, engine.scheduler_config.max_rows / 4 + 1);
-  }
-}
-
 TEST(Scheduler, AsksForNoDraftsThatNoStepHasRowsFor) {
   SchedulerConfig scheduler_config = roomy_config();
   scheduler_config.max_rows = 4;

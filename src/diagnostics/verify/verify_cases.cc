@@ -87,6 +87,7 @@ RunConfig run_config_of(const VerifyCase& verify_case, const LoadedModel& model)
   if (verify_case.isa != Isa::kAuto) run_config.isa = verify_case.isa;
 
   SchedulerConfig& scheduler_config = run_config.scheduler_config;
+  scheduler_config.decode_share = 0;  // so that a case takes the same steps each time
   if (verify_case.chunk > 0) scheduler_config.max_rows = verify_case.chunk;
   scheduler_config.max_sequences =
       verify_case.batched ? std::min(scheduler_config.max_sequences, scheduler_config.max_rows) : 1;

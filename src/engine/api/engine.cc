@@ -48,6 +48,7 @@ class Engine::Implementation {
   const FrontEnd& front_end() const { return front_end_; }
 
   Stream submit(Request request) {
+    const int64_t party_choices = request.party ? request.party->choices : 0;
     FrontEnd::Prepared prepared = front_end_.prepare(std::move(request));
     const std::lock_guard lock(mutex_);
     if (!fault_.empty()) throw Error(fault_);
@@ -58,6 +59,12 @@ class Engine::Implementation {
           RequestError::Kind::kInvalid, "n",
           fmt::format("n is {}, but the queue holds {} choices. Lower n, or raise --max-queued.",
                       prepared.choices.size(), limit));
+    }
+    if (party_choices > limit) {
+      throw RequestError(RequestError::Kind::kInvalid, "",
+                         fmt::format("the batch has {} choices in all, but the queue holds {}. "
+                                     "Split it, lower n, or raise --max-queued.",
+                                     party_choices, limit));
     }
     if (now.running + now.waiting + std::ssize(prepared.choices) > limit) {
       throw RequestError(

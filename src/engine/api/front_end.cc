@@ -135,6 +135,7 @@ FrontEnd::Prepared FrontEnd::prepare(Request request) const {
                                std::move(parser)};
   for (int index = 0; index < sampling.n; ++index) {
     Sequence& choice = *prepared.choices.emplace_back(std::make_shared<Choice>(setup, index));
+    if (request.party) choice.party = request.party;
     if (!request.cache_salt.empty()) choice.hold.salt = digest_of_salt(request.cache_salt);
     if (constraint) choice.filter = std::make_unique<ReplyFilter>(*constraint);
     if (limits.budget || limits.banned) {

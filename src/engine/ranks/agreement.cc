@@ -55,12 +55,7 @@ SchedulerConfig common_config(RankGroup& ranks, SchedulerConfig own) {
        ranks.all_gather({reinterpret_cast<const char*>(&own), sizeof own})) {
     SchedulerConfig other;
     std::memcpy(&other, bytes.data(), sizeof other);
-    for (int SchedulerConfig::*limit :
-         {&SchedulerConfig::max_model_len, &SchedulerConfig::max_sequences,
-          &SchedulerConfig::max_rows, &SchedulerConfig::history_pages,
-          &SchedulerConfig::restore_points, &SchedulerConfig::expert_slots}) {
-      own.*limit = std::min(own.*limit, other.*limit);
-    }
+    own.narrow_to(other);
   }
   return own;
 }

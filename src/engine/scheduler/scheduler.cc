@@ -8,10 +8,7 @@
 namespace lockstep {
 namespace {
 
-// While replies are running, prefill gets this share of a step, so that they keep moving.
-constexpr int kPrefillShareDivisor = 4;
-
-int pending(const Sequence& sequence) { return sequence.length - sequence.computed; }
+int pages_of(const Sequence& sequence) { return ceil_div(sequence.length, kPageTokens); }
 
 bool has_ended(const std::shared_ptr<Sequence>& sequence) {
   return sequence->finish != Finish::kNone;
@@ -25,7 +22,13 @@ Scheduler::Scheduler(const SchedulerConfig& config, PrefixCache::Disk disk)
       prefixes_(pools_, config.restore_points, config.cone, std::move(disk)),
       cones_(config.cone, config.prefix_caching && prefixes_.keeps_restore_points(),
              config.max_rows),
+      shares_(config),
       items_(config.max_sequences) {}
+
+int Scheduler::replying() const {
+  return static_cast<int>(
+      std::ranges::count_if(running_, [](const Handle& each) { return !each->prefills(); }));
+}
 
 void Scheduler::add(std::shared_ptr<Sequence> sequence) {
   if (config_.prefix_caching) PrefixCache::add_keys(sequence->hold, sequence->known());
@@ -37,11 +40,17 @@ Step Scheduler::schedule(int draft_depth) {
   drop_cancelled();
   if (grow_running()) admit();
   for (const Handle& sequence : running_) cones_.target_branches(*sequence, waiting_);
-  share_rows();
+  const std::span<const int> rows = shares_.divide(running_, cones_);
   // A draft that no step has a row for would be paid for and never verified.
   draft_depth = std::min(draft_depth, config_.max_rows - running());
-  for (size_t i = 0; i < running_.size(); ++i) fill_item(*running_[i], items_[i], draft_depth);
-  return {std::span(items_).first(running_.size()), draft_depth};
+  stepping_.clear();
+  for (size_t i = 0; i < running_.size(); ++i) {
+    if (rows[i] == 0) continue;
+    StepItem& item = items_[stepping_.size()];
+    item.rows = rows[i];
+    fill_item(*stepping_.emplace_back(running_[i]), item, draft_depth);
+  }
+  return {std::span(items_).first(stepping_.size()), draft_depth};
 }
 
 void Scheduler::drop_cancelled() {
@@ -63,7 +72,7 @@ bool Scheduler::cover_history(Sequence& sequence, int end) {
 }
 
 // Finds history pages for the running sequences. If there are none, the one that is loading gives
-// way, and then the youngest, which is computed again later; the oldest always fits. Returns
+// way, and then a running one, which is computed again later; the oldest always fits. Returns
 // whether all could stay.
 bool Scheduler::grow_running() {
   const size_t before = running_.size();
@@ -78,47 +87,103 @@ bool Scheduler::grow_running() {
       release(*loading_);
       continue;
     }
-    release(*running_.back());
-    waiting_.push_front(std::move(running_.back()));
-    running_.pop_back();
+    const size_t victim = next_to_preempt();
+    release(*running_[victim]);
+    waiting_.push_front(std::move(running_[victim]));
+    running_.erase(running_.begin() + static_cast<ptrdiff_t>(victim));
+    if (victim < i) --i;
     ++statistics_.preemptions;
   }
   return running_.size() == before;
 }
 
+// The youngest of the party that has the most running.
+size_t Scheduler::next_to_preempt() const {
+  size_t victim = 0;
+  int most = 0;
+  for (size_t i = 0; i < running_.size(); ++i) {
+    const int siblings = running_of(*running_[i]);
+    if (siblings < most) continue;
+    victim = i;
+    most = siblings;
+  }
+  return victim;
+}
+
+bool Scheduler::has_place() const { return running() + (loading_ ? 1 : 0) < config_.max_sequences; }
+
+int Scheduler::running_of(const Sequence& sequence) const {
+  return static_cast<int>(std::ranges::count_if(
+      running_, [&](const Handle& other) { return other->party == sequence.party; }));
+}
+
 void Scheduler::admit() {
   if (const Handle sequence = std::exchange(loading_, nullptr)) restore(sequence);
-  while (running() + (loading_ ? 1 : 0) < config_.max_sequences) {
-    const Handle next = next_to_admit();
+  while (has_place()) {
+    const Handle next = next_to_admit(config_.history_pages);
     if (!next) return;
-    const int limit = config_.prefix_caching ? next->first_needed_logits() : 0;
-    prefixes_.match(next->hold, next->tables, limit, /*use_disk=*/!loading_);
-    // It takes the history pages of the whole prompt at once, so that a prefill never forces
-    // another out. Nobody passes one that lacks memory, or it might wait for ever.
-    if (!cover_history(*next, next->length)) {
-      release(*next);
-      return;
-    }
-    restore(next);
+    if (!admit(next)) return admit_past(*next);
   }
 }
 
-// The first in line among those whose request has the fewest choices running.
-Scheduler::Handle Scheduler::next_to_admit() {
+// It takes the history pages of the whole prompt at once, so that a prefill never forces another
+// out. Returns false if they are lacking.
+bool Scheduler::admit(const Handle& sequence) {
+  const int limit = config_.prefix_caching ? sequence->first_needed_logits() : 0;
+  prefixes_.match(sequence->hold, sequence->tables, limit, /*use_disk=*/!loading_);
+  if (!cover_history(*sequence, sequence->length)) {
+    release(*sequence);
+    return false;
+  }
+  restore(sequence);
+  return true;
+}
+
+// Those that pass one that lacks memory must together leave it room. So it is not passed for ever:
+// once the others have ended, either it fits or nobody more may pass.
+void Scheduler::admit_past(const Sequence& blocked) {
+  while (has_place()) {
+    int room = config_.history_pages - pages_of(blocked) - (loading_ ? pages_of(*loading_) : 0);
+    for (const Handle& other : running_) room -= other->passed ? pages_of(*other) : 0;
+    const int spare = pools_[kHistoryPool].available() + prefixes_.idle_pages();
+    const Handle next = next_to_admit(std::min(room, spare));
+    if (!next || !admit(next)) return;
+    next->passed = true;
+  }
+}
+
+// The first in line among those whose party has the fewest running.
+Scheduler::Handle Scheduler::next_to_admit(int most_pages) {
   const auto awaits_disk = [&](const Handle& sequence) {
     return loading_ && (sequence == loading_ ||
                         prefixes_.needs_disk(sequence->hold, sequence->first_needed_logits()));
   };
   Handle best;
-  ptrdiff_t fewest = config_.max_sequences + 1;
-  for (auto candidate = waiting_.begin(); candidate != waiting_.end() && fewest > 0; ++candidate) {
-    const ptrdiff_t siblings = std::ranges::count_if(
-        running_, [&](const Handle& other) { return other->sampling == (*candidate)->sampling; });
-    if (siblings >= fewest || awaits_running(**candidate) || awaits_disk(*candidate)) continue;
-    best = *candidate;
+  int fewest = INT_MAX;
+  for (auto next = waiting_.begin(); next != waiting_.end() && fewest > 0; ++next) {
+    const Sequence& candidate = **next;
+    if (pages_of(candidate) > most_pages) continue;
+    const int siblings = running_of(candidate);
+    if (siblings >= fewest || would_idle(candidate)) continue;
+    if (awaits_running(candidate) || awaits_disk(*next)) continue;
+    best = *next;
     fewest = siblings;
   }
   return best;
+}
+
+// Whether it would only keep a place from a short request: its party's prefills fill a step
+// already, or the place is the last, and a long prefill that will end sooner is running.
+bool Scheduler::would_idle(const Sequence& sequence) const {
+  int64_t party_rows = 0;
+  int shortest = INT_MAX;  // of the long prefills
+  for (const Handle& other : running_) {
+    if (other->party == sequence.party && other->prefills()) party_rows += other->pending();
+    if (other->pending() > config_.max_rows) shortest = std::min(shortest, other->pending());
+  }
+  if (party_rows >= config_.max_rows) return true;
+  if (running() + 1 < config_.max_sequences || sequence.length < shortest) return false;
+  return sequence.length - prefixes_.pages_in_memory(sequence.hold) * kPageTokens >= shortest;
 }
 
 // Whether a running sequence is about to compute a page, or to rebuild a restore point, that this
@@ -166,35 +231,6 @@ void Scheduler::start(Sequence& sequence) {
   statistics_.cached_tokens_from_disk += match.from_disk;
 }
 
-// Every sequence gets a row, then drafts get theirs, and prefills share the rest equally.
-void Scheduler::share_rows() {
-  int left = config_.max_rows - running();
-  bool replying = false;
-  for (size_t i = 0; i < running_.size(); ++i) {
-    Sequence& sequence = *running_[i];
-    sequence.drafts = std::min(sequence.drafts, left);
-    left -= sequence.drafts;
-    items_[i].rows = 1;
-    replying = replying || (pending(sequence) == 1 && sequence.usage.completion_tokens > 0);
-  }
-  if (replying) left = std::min(left, config_.max_rows / kPrefillShareDivisor);
-
-  const auto wanted = [&](size_t i) {
-    return std::min(pending(*running_[i]), cones_.most_rows(*running_[i])) - items_[i].rows;
-  };
-  while (left > 0) {
-    int hungry = 0;
-    for (size_t i = 0; i < running_.size(); ++i) hungry += wanted(i) > 0 ? 1 : 0;
-    if (hungry == 0) break;
-    const int share = ceil_div(left, hungry);
-    for (size_t i = 0; i < running_.size(); ++i) {
-      const int extra = std::min({share, wanted(i), left});
-      items_[i].rows += extra;
-      left -= extra;
-    }
-  }
-}
-
 void Scheduler::fill_item(Sequence& sequence, StepItem& item, int draft_depth) {
   const size_t room = sequence.length + sequence.drafts + 1 + draft_depth;
   if (sequence.tokens.size() < room) sequence.tokens.resize(room + room / 8 + kPageTokens);
@@ -202,7 +238,7 @@ void Scheduler::fill_item(Sequence& sequence, StepItem& item, int draft_depth) {
   item.length = sequence.length;
   item.max_length = sequence.max_length;
   item.first_position = sequence.computed;
-  item.samples = item.rows == pending(sequence) && sequence.length < sequence.max_length;
+  item.samples = item.rows == sequence.pending() && sequence.length < sequence.max_length;
   item.drafts = sequence.drafts;
   item.filter = sequence.filter.get();
   if (item.samples && item.filter != nullptr) {
@@ -225,11 +261,12 @@ void Scheduler::fill_item(Sequence& sequence, StepItem& item, int draft_depth) {
   item.failed = false;
 }
 
-void Scheduler::complete(const Step& step) {
+void Scheduler::complete(const Step& step, double seconds) {
+  shares_.record(seconds);
   ++statistics_.steps;
   if (step.items.size() > 1) ++statistics_.batched_steps;
   for (size_t i = 0; i < step.items.size(); ++i) {
-    const Handle& handle = running_[i];
+    const Handle& handle = stepping_[i];
     Sequence& sequence = *handle;
     const StepItem& item = step.items[i];
     if (item.failed) {
@@ -253,6 +290,14 @@ void Scheduler::complete(const Step& step) {
     } else {
       to_deliver_.push_back(handle);
     }
+  }
+  stepping_.clear();
+  // A party that gives up a place goes to the back of the line.
+  for (const Handle& ended : running_) {
+    if (!has_ended(ended)) continue;
+    std::stable_partition(waiting_.begin(), waiting_.end(), [&](const Handle& other) {
+      return other->party != ended->party || other->started;
+    });
   }
   std::erase_if(running_, has_ended);
 }
@@ -295,6 +340,7 @@ void Scheduler::release(Sequence& sequence) {
   pools_.release_all(sequence.tables);
   prefixes_.release(sequence.hold);
   sequence.computed = sequence.drafts = 0;
+  sequence.passed = false;
   if (loading_.get() == &sequence) loading_ = nullptr;
 }
 
@@ -307,6 +353,7 @@ void Scheduler::end(const Handle& sequence, Finish finish, const std::string& de
 }
 
 void Scheduler::end_running(Finish finish, const std::string& detail) {
+  stepping_.clear();
   for (const Handle& sequence : std::exchange(running_, {})) end(sequence, finish, detail);
 }
 
@@ -336,6 +383,7 @@ void Scheduler::audit() const {
   for (const Handle& sequence : running_) holders.push_back(&sequence->tables);
   if (loading_) holders.push_back(&loading_->tables);
   prefixes_.add_holders(holders);
+  prefixes_.audit();
   pools_.audit(holders);
 }
 

@@ -5,6 +5,7 @@
 #include "engine/scheduler/cone_policy.h"
 #include "engine/scheduler/scheduler_config.h"
 #include "engine/scheduler/sequence.h"
+#include "engine/scheduler/step_shares.h"
 #include "lockstep/engine.h"
 
 namespace lockstep {
@@ -17,11 +18,13 @@ class Scheduler {
   void add(std::shared_ptr<Sequence> sequence);
   bool idle() const { return running_.empty() && waiting_.empty() && !prefixes_.has_backlog(); }
   int running() const { return static_cast<int>(running_.size()); }
+  int replying() const;
 
   // The next step. Follow it with complete() or end_running(). If it is empty and the scheduler is
   // not idle, all that is left waits for the disk.
   Step schedule(int draft_depth);
-  void complete(const Step& step);
+  // The time that the step took decides which sequences the next ones hold.
+  void complete(const Step& step, double seconds = 0);
   void end_running(Finish finish, const std::string& detail);
   void end_waiting(Finish finish, const std::string& detail);
   // Lets the sequences pass on what the calls above gave them.
@@ -38,11 +41,16 @@ class Scheduler {
   bool cover_history(Sequence& sequence, int end);
   bool grow_running();
   void admit();
-  Handle next_to_admit();
+  size_t next_to_preempt() const;
+  bool admit(const Handle& sequence);
+  void admit_past(const Sequence& blocked);
+  bool has_place() const;
+  Handle next_to_admit(int most_pages);
+  int running_of(const Sequence& sequence) const;
+  bool would_idle(const Sequence& sequence) const;
   bool awaits_running(const Sequence& sequence) const;
   void restore(const Handle& sequence);
   void start(Sequence& sequence);
-  void share_rows();
   void fill_item(Sequence& sequence, StepItem& item, int draft_depth);
   void take_tokens(Sequence& sequence, const StepItem& item);
   void release(Sequence& sequence);
@@ -52,7 +60,9 @@ class Scheduler {
   PagePools pools_;
   PrefixCache prefixes_;
   const ConePolicy cones_;
-  std::vector<Handle> running_;  // oldest first; items_[i] belongs to running_[i]
+  StepShares shares_;
+  std::vector<Handle> running_;   // oldest first
+  std::vector<Handle> stepping_;  // those of them that items_ belong to
   std::deque<Handle> waiting_;
   // The one in `waiting_` whose prefix is being read from the disk. It has its history pages
   // already, and a place among the running is kept for it.

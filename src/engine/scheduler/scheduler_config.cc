@@ -1,5 +1,7 @@
 #include "engine/scheduler/scheduler_config.h"
 
+#include <algorithm>
+
 #include "cache/prefix_cache.h"
 
 namespace lockstep {
@@ -14,6 +16,15 @@ PerPool<int> SchedulerConfig::pool_pages() const {
                           restore_points * PrefixCache::restore_point_pages(pools[id]);
   }
   return pages;
+}
+
+void SchedulerConfig::narrow_to(const SchedulerConfig& other) {
+  for (int SchedulerConfig::*limit :
+       {&SchedulerConfig::max_model_len, &SchedulerConfig::max_sequences,
+        &SchedulerConfig::max_rows, &SchedulerConfig::history_pages,
+        &SchedulerConfig::restore_points, &SchedulerConfig::expert_slots}) {
+    this->*limit = std::min(this->*limit, other.*limit);
+  }
 }
 
 }  // namespace lockstep

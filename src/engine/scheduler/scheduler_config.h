@@ -10,7 +10,7 @@ namespace lockstep {
 // The limits that a scheduler and its executor agree on.
 struct SchedulerConfig {
   int max_model_len = 1;
-  int max_sequences = 1;  // at most max_rows, so that each running sequence has a row in every step
+  int max_sequences = 1;  // at most max_rows, so that a step has a row for each running sequence
   int max_rows = 1;
   int max_depth = 0;  // of drafts
   bool adaptive_depth = false;
@@ -26,9 +26,12 @@ struct SchedulerConfig {
   // A step is split between ranks by rows once each gets this many. An owner reads the whole of the
   // attention's input matrices, which fewer rows do not repay.
   int least_owned_rows = 16;
+  double decode_share = 0;  // see Options; at 0 no step depends on the clock
 
   // Only history pages can run out: the other pools hold whatever may be asked of them.
   PerPool<int> pool_pages() const;
+  // Lowers each limit that depends on memory to another rank's.
+  void narrow_to(const SchedulerConfig& other);
 };
 
 }  // namespace lockstep

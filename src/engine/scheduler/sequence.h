@@ -28,6 +28,9 @@ class Sequence {
   virtual void deliver() = 0;
 
   std::span<const int32_t> known() const { return std::span(tokens).first(length); }
+  // The known tokens that are still to be computed. A reply has one, and a prefill more.
+  int pending() const { return length - computed; }
+  bool prefills() const { return pending() > 1; }
   bool is_end_token(int32_t token) const;
   // The first position whose logits are still needed, so that nothing from it on can be reused.
   int first_needed_logits() const {
@@ -38,6 +41,7 @@ class Sequence {
   const SamplerSettings settings;
   const int max_length;
   const Stopwatch age;
+  std::shared_ptr<const void> party = sampling;  // sequences with one party take turns as one
   std::unique_ptr<TokenFilter> filter;
   LogitsSink logits_sink;  // gets the logits after each prompt token
 
@@ -47,6 +51,7 @@ class Sequence {
   int computed = 0;  // how many tokens the caches hold
   int first_scored;  // the first position whose logits are still wanted
   bool started = false;
+  bool passed = false;  // it started ahead of one that was waiting for memory
   BlockTables tables;
   PrefixCache::Hold hold;
   std::set<int> restore_targets;  // the ends of pages at which a cone is to leave a restore point
