@@ -24,14 +24,16 @@ std::optional<uint64_t> read_number(const fs::path& file, int index = 0) {
   return number;
 }
 
-// The number on the line that starts with the word `key`.
-std::optional<uint64_t> read_field(const fs::path& file, std::string_view key) {
+// Number `index` on the line that starts with the word `key`.
+std::optional<uint64_t> read_field(const fs::path& file, std::string_view key, int index = 0) {
   std::ifstream stream(file);
   for (std::string line; std::getline(stream, line);) {
     std::istringstream words(line);
     std::string name;
     uint64_t number = 0;
-    if (words >> name >> number && name == key) return number;
+    words >> name;
+    for (int word = 0; word <= index; ++word) words >> number;
+    if (words && name == key) return number;
   }
   return std::nullopt;
 }
@@ -74,11 +76,19 @@ std::optional<uint64_t> memory_left(const fs::path& folder, const MemoryFiles& f
   return *limit - std::min(*limit, used);
 }
 
+// ZFS keeps files in a cache of its own, which Linux reports as used.
+uint64_t reclaimable_zfs_cache(const fs::path& root) {
+  const fs::path statistics = root / "proc/spl/kstat/zfs/arcstats";
+  const uint64_t size = read_field(statistics, "size", 1).value_or(0);
+  return size - std::min(size, read_field(statistics, "c_min", 1).value_or(size));
+}
+
 }  // namespace
 
 uint64_t available_memory(const fs::path& root) {
   const std::optional<uint64_t> kib = read_field(root / "proc/meminfo", "MemAvailable:");
-  uint64_t bytes = kib ? *kib * kKiB : ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  uint64_t bytes = kib ? *kib * kKiB + reclaimable_zfs_cache(root)
+                       : ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
   for (const fs::path& folder : cgroup_folders(root, "memory")) {
     for (const MemoryFiles& files :
          {MemoryFiles{"memory.max", "memory.current", ""},
@@ -88,6 +98,11 @@ uint64_t available_memory(const fs::path& root) {
     }
   }
   return bytes;
+}
+
+uint64_t default_memory_budget(const fs::path& root) {
+  const uint64_t bytes = available_memory(root);
+  return bytes - std::clamp(bytes / 32, std::min(bytes / 8, kGiB), 16 * kGiB);
 }
 
 std::optional<int> cpu_quota(const fs::path& root) {

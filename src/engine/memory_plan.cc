@@ -24,8 +24,10 @@ constexpr uint64_t kLongStepDivisor = 8;
 constexpr int kAdaptiveMtpDepth = 4;
 // With memory to spare, the prefix cache has room for this many tokens, or for the context.
 constexpr int kWantedCachedTokens = 256 << 10;
-// When experts are on disk the caches compete with them, and get this share.
+// When experts are on disk the caches compete with them. They get this share, and no more than the
+// whole context takes with a few restore points.
 constexpr uint64_t kCacheShareDivisor = 8;
+constexpr int kFewRestorePoints = 256;
 // Engram tables on disk get a cache of this share of their size, and of the memory at most.
 constexpr uint64_t kEngramTableDivisor = 100;
 constexpr uint64_t kEngramMemoryDivisor = 32;
@@ -68,6 +70,9 @@ SchedulerConfig wanted_config(const Config& config, const Options& options) {
   limits.adaptive_depth = !options.num_speculative_tokens;
   limits.lookahead = limits.max_depth > 0 ? drafter_lookahead(config, limits.max_depth) : 0;
   limits.prefix_caching = options.enable_prefix_caching;
+  limits.decode_share = options.decode_share;
+  if (!(limits.decode_share >= 0 && limits.decode_share <= kMaxDecodeShare))
+    fail("--decode-share is {}. Choose from 0 to {}.", limits.decode_share, kMaxDecodeShare);
 
   const int context_pages = ceil_div(limits.max_model_len, kPageTokens);
   const int all_running = context_pages * limits.max_sequences;
@@ -101,27 +106,51 @@ SchedulerConfig least_config(SchedulerConfig limits, const Options& options) {
   return limits;
 }
 
-// Grows `least` towards `wanted` within the budget. Each part in turn may take a share of what is
-// left, and a second round hands out the rest.
+// What comes before the last experts.
+SchedulerConfig modest_config(SchedulerConfig wanted) {
+  wanted.history_pages =
+      std::max(ceil_div(wanted.max_model_len, kPageTokens),
+               std::min(wanted.history_pages, kWantedCachedTokens / kPageTokens));
+  wanted.restore_points = std::min(wanted.restore_points, kFewRestorePoints);
+  return wanted;
+}
+
+// Grows `least` towards `wanted` within the budget. The context's part is set first, from the
+// budget alone, so that it never shrinks as that grows. The rest is handed out in rounds.
 SchedulerConfig fit_caches(const CacheSpec& layout, const SchedulerConfig& least,
                            const SchedulerConfig& wanted, uint64_t budget) {
+  using Count = int SchedulerConfig::*;
+  const SchedulerConfig modest = modest_config(wanted);
   SchedulerConfig limits = least;
-  const auto grow = [&](int SchedulerConfig::*count, int most, uint64_t divisor) {
-    const uint64_t used = cache_bytes(layout, limits);
-    SchedulerConfig one_more = limits;
-    ++(one_more.*count);
-    const uint64_t each = std::max<uint64_t>(1, cache_bytes(layout, one_more) - used);
-    limits.*count += static_cast<int>(
-        std::min<uint64_t>(std::max(0, most - limits.*count), (budget - used) / divisor / each));
+  const auto left = [&] { return budget - cache_bytes(layout, limits); };
+  const auto cost = [&](Count count, int value) {
+    SchedulerConfig other = limits;
+    other.*count = value;
+    return cache_bytes(layout, other) - cache_bytes(layout, limits);
   };
-  grow(&SchedulerConfig::max_sequences, wanted.max_sequences, 2);
-  grow(&SchedulerConfig::history_pages, ceil_div(wanted.max_model_len, kPageTokens), 2);
-  grow(&SchedulerConfig::restore_points, std::min(wanted.restore_points, limits.history_pages), 1);
-  grow(&SchedulerConfig::history_pages, wanted.history_pages, 1);
-  grow(&SchedulerConfig::restore_points, wanted.restore_points, 1);
-  grow(&SchedulerConfig::max_sequences, wanted.max_sequences, 1);
+  const auto grow = [&](Count count, int most, uint64_t bytes) {
+    const uint64_t each = std::max<uint64_t>(1, cost(count, limits.*count + 1));
+    limits.*count += static_cast<int>(
+        std::min<uint64_t>(std::max(0, most - limits.*count), std::min(bytes, left()) / each));
+  };
+  constexpr Count kSequences = &SchedulerConfig::max_sequences;
+  constexpr Count kHistory = &SchedulerConfig::history_pages;
+  constexpr Count kPoints = &SchedulerConfig::restore_points;
+
+  const uint64_t for_sequences = std::min(left() / 2, cost(kSequences, wanted.max_sequences));
+  const uint64_t rest = left() - for_sequences;
+  const uint64_t for_points = std::min(rest / 4, cost(kPoints, modest.restore_points));
+  grow(kHistory, ceil_div(wanted.max_model_len, kPageTokens), rest - for_points);
   limits.max_model_len = static_cast<int>(
       std::min<int64_t>(wanted.max_model_len, int64_t{limits.history_pages} * kPageTokens));
+
+  grow(kSequences, wanted.max_sequences, for_sequences);
+  grow(kPoints, std::min(modest.restore_points, limits.history_pages), left());
+  grow(kHistory, modest.history_pages, left() / 2);
+  grow(kPoints, std::min(wanted.restore_points, limits.history_pages), left());
+  grow(kHistory, wanted.history_pages, left());
+  grow(kPoints, wanted.restore_points, left());
+  grow(kSequences, wanted.max_sequences, left());
   return limits;
 }
 
@@ -187,7 +216,7 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
   plan.experts = weights.cpu.experts.count();
   plan.all_expert_bytes = weights.cpu.experts.room_within(UINT64_MAX).bytes;
   plan.bytes_per_token = weights.bytes_per_token();
-  plan.budget = (options.memory ? *options.memory : available_memory()) / place.ranks_on_host;
+  plan.budget = (options.memory ? *options.memory : default_memory_budget()) / place.ranks_on_host;
   plan.dense_bytes = dense.bytes();
   plan.scratch_bytes = scratch_bytes(weights, wanted, plan.threads);
   plan.program_bytes =
@@ -222,12 +251,12 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
                                (plan.budget - needed) / kEngramMemoryDivisor);
   const uint64_t spare = plan.budget - fixed - least_experts - plan.engram_bytes;
   const uint64_t other_experts = plan.all_expert_bytes - least_experts;
-  uint64_t for_caches = std::max(least_cache, spare / kCacheShareDivisor);
-  if (spare >= other_experts + least_cache) {
-    const uint64_t beyond_experts = spare - other_experts;
-    for_caches =
-        std::clamp(beyond_experts / 2, std::min(for_caches, beyond_experts), beyond_experts);
-  }
+  // Each term grows with the budget, so the last experts never take room that the caches had.
+  const uint64_t share = spare / kCacheShareDivisor;
+  const uint64_t beyond_experts = spare - std::min(spare, other_experts);
+  const uint64_t for_caches =
+      std::max({least_cache, std::min(share, cache_bytes(layout, modest_config(wanted))),
+                std::min(share, beyond_experts), beyond_experts / 2});
   plan.scheduler_config =
       fit_caches(layout, least, wanted, options.kv_cache_memory.value_or(for_caches));
   plan.cache_bytes = cache_bytes(layout, plan.scheduler_config);

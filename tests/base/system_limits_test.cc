@@ -25,6 +25,7 @@ class SystemLimits : public ::testing::Test {
   static std::string gib(uint64_t count) { return std::to_string(count * kGiB); }
 
   uint64_t memory() const { return available_memory(root_.path()); }
+  uint64_t budget() const { return default_memory_budget(root_.path()); }
   std::optional<int> cores() const { return cpu_quota(root_.path()); }
 
  private:
@@ -40,6 +41,23 @@ TEST_F(SystemLimits, WithoutLimitsTheMachineDecides) {
   EXPECT_EQ(cores(), std::nullopt);
   put_group("job/memory.max", gib(64));
   EXPECT_EQ(memory(), 8 * kGiB);
+}
+
+TEST_F(SystemLimits, ZfsCacheCountsAsFreeDownToItsMinimum) {
+  put("proc/spl/kstat/zfs/arcstats", "9 1 0x01 147 39984 3 8\nname type data\nc 4 " + gib(7) +
+                                         "\nc_min 4 " + gib(1) + "\nsize 4 " + gib(6));
+  EXPECT_EQ(memory(), 13 * kGiB);
+  put("proc/self/cgroup", "0::/job");
+  put_group("job/memory.max", gib(4));
+  EXPECT_EQ(memory(), 4 * kGiB);
+}
+
+TEST_F(SystemLimits, TheDefaultBudgetLeavesHeadroom) {
+  for (const auto& [mib, left] :
+       {std::pair{800, 100}, {16384, 1024}, {196608, 6144}, {1 << 20, 16384}}) {
+    put("proc/meminfo", "MemAvailable: " + std::to_string(mib * kKiB) + " kB");
+    EXPECT_EQ(budget(), (mib - left) * kMiB);
+  }
 }
 
 TEST_F(SystemLimits, V2CountsPageCacheAsFree) {
