@@ -8,6 +8,7 @@
 #include <functional>
 #include <numeric>
 #include <string_view>
+#include <utility>
 
 #include "base/error.h"
 #include "base/system_limits.h"
@@ -102,8 +103,15 @@ Topology discover(const std::vector<int>& cpus = {}) {
 
   const std::vector<int> speeds = speeds_of_kinds(machine);
   const int depth = hwloc_get_type_or_below_depth(machine, HWLOC_OBJ_CORE);
+  hwloc_obj_t last_home = nullptr;
   for (unsigned index = 0; index < hwloc_get_nbobjs_by_depth(machine, depth); ++index) {
-    hwloc_const_cpuset_t set = hwloc_get_obj_by_depth(machine, depth, index)->cpuset;
+    // Memory hangs from the part of the machine that it is local to. Nodes that hang from the same
+    // part, as DRAM and CXL memory may, count as one.
+    hwloc_obj_t home = hwloc_get_obj_by_depth(machine, depth, index);
+    hwloc_const_cpuset_t set = home->cpuset;
+    while (home->memory_arity == 0 && home->parent != nullptr) home = home->parent;
+    if (std::exchange(last_home, home) != home) found.node_cores.push_back(0);
+    ++found.node_cores.back();
     std::vector<int>& core = found.cores.emplace_back();
     for (int cpu = hwloc_bitmap_first(set); cpu >= 0; cpu = hwloc_bitmap_next(set, cpu)) {
       core.push_back(cpu);

@@ -13,8 +13,9 @@ struct Topology {
   std::vector<std::vector<int>> cores;  // each physical core's logical CPUs, neighbours adjacent
   std::string cpus{};                   // as in "0-15,64-79"
   std::string nodes{};
-  int sharers = 1;            // the ranks that divide this process's cgroup
-  std::vector<int> speeds{};  // of each core, in percent of the fastest; empty if unknown
+  int sharers = 1;                // the ranks that divide this process's cgroup
+  std::vector<int> speeds{};      // of each core, in percent of the fastest; empty if unknown
+  std::vector<int> node_cores{};  // how many of the cores, in order, are nearest to each node
 };
 
 // Discovered on the first call, before any thread is pinned. HWLOC_SYNTHETIC or HWLOC_XMLFILE can

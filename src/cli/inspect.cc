@@ -3,13 +3,16 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/sizes.h"
+#include "base/topology.h"
 #include "checkpoint/locate.h"
 #include "checkpoint/safetensors/implied_checkpoint.h"
 #include "cli/commands.h"
+#include "cli/on_ranks.h"
 #include "cli/shapes.h"
 #include "cli/terminal.h"
 #include "diagnostics/bench/expected_speed.h"
 #include "engine/api/front_end.h"
+#include "engine/ranks/rank_count.h"
 
 namespace lockstep {
 namespace {
@@ -33,15 +36,19 @@ std::string describe_speed(const ExpectedSpeed& speed, const MachineRates& rates
 void report_plan(const InspectArguments& arguments, const Checkpoint& checkpoint,
                  const MemoryPlan& plan, uint64_t download_bytes) {
   const Kernels& kernels = kernels_for(arguments.options.isa);
-  const MachineRates rates = measure_rates(checkpoint, plan, kernels);
+  // The speeds are those of all ranks together.
+  MemoryPlan host = plan;
+  host.threads = arguments.options.threads.value_or(default_threads());
+  const MachineRates rates = measure_rates(checkpoint, host, kernels);
   const ExpectedSpeed speed =
       expected_speed(checkpoint.config(), arguments.options.precision, plan, rates);
   if (!arguments.json) {
     return print_now(fmt::format("{}\n{}\n{}", plan.describe(),
-                                 describe_machine(plan.threads, kernels.isa),
+                                 describe_machine(host.threads, kernels.isa),
                                  describe_speed(speed, rates)));
   }
   const OrderedJson json = {{"shapes", shapes_json(checkpoint)},
+                            {"ranks", plan.place.ranks},
                             {"max_model_len", plan.scheduler_config.max_model_len},
                             {"max_num_batched_tokens", plan.scheduler_config.max_rows},
                             {"resident_bytes", plan.total()},
@@ -53,6 +60,11 @@ void report_plan(const InspectArguments& arguments, const Checkpoint& checkpoint
   print_now(json.dump(2) + "\n");
 }
 
+MemoryPlan plan_of_serve(const InspectArguments& arguments, const Checkpoint& checkpoint) {
+  return plan_on_ranks(checkpoint, arguments.options, ranks_to_serve(arguments, checkpoint),
+                       default_threads());
+}
+
 // The shapes are worth seeing even if the model turns out not to fit.
 void report_shapes(const InspectArguments& arguments, const Checkpoint& checkpoint) {
   if (!arguments.json) print_now(checkpoint.describe() + "\n" + describe_shapes(checkpoint));
@@ -62,30 +74,31 @@ void report_shapes(const InspectArguments& arguments, const Checkpoint& checkpoi
 
 int run_inspect(const InspectArguments& arguments) {
   const std::filesystem::path folder = locate_model(arguments.resolve());
-  const int ranks = arguments.ranks.value_or(1);
-  const Place place = {0, ranks, ranks};
   if (holds_config_alone(folder)) {
     const ImpliedCheckpoint implied(folder);
     report_shapes(arguments, implied);
-    report_plan(arguments, implied, plan_memory(implied, arguments.options, place),
-                implied.bytes());
+    report_plan(arguments, implied, plan_of_serve(arguments, implied), implied.bytes());
     return 0;
   }
+  MemoryPlan plan;
   {
     const std::unique_ptr<const Checkpoint> checkpoint =
         open_checkpoint(folder, arguments.options.draft_model);
     for (int layer = 0; layer < checkpoint->config().hash_layers; ++layer)
       checkpoint->read_hash_routes(layer);
     report_shapes(arguments, *checkpoint);
+    plan = plan_of_serve(arguments, *checkpoint);
   }
-  const LoadedModel model(folder, arguments.options, place);
+  Options options = arguments.options;
+  options.threads = plan.threads;
+  const LoadedModel model(folder, options, plan.place);
   const std::string tokenizer = model.checkpoint.has_tokenizer()
                                     ? fmt::format("{} tokens", FrontEnd(model).tokenizer.size())
                                     : "missing: download tokenizer.json to work with text";
   if (!arguments.json) print_now(fmt::format("  tokenizer   {}\n", tokenizer));
   uint64_t file_bytes = 0;
   for (const File* file : model.checkpoint.files()) file_bytes += file->size();
-  report_plan(arguments, model.checkpoint, model.plan, file_bytes);
+  report_plan(arguments, model.checkpoint, plan, file_bytes);
   return 0;
 }
 

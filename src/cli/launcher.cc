@@ -13,6 +13,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <sstream>
 #include <system_error>
 
 #include "base/error.h"
@@ -127,6 +128,15 @@ bool started_by_launcher(int wanted_ranks) {
   }
   return wanted_ranks > 1 &&
          (std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr);
+}
+
+bool has_mpirun() {
+  const char* path = std::getenv("PATH");
+  std::istringstream folders(path != nullptr ? path : "");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (::access((std::filesystem::path(folder) / "mpirun").c_str(), X_OK) == 0) return true;
+  }
+  return false;
 }
 
 int launch_ranks(int ranks, const std::vector<std::string>& arguments) {

@@ -13,6 +13,9 @@ namespace lockstep {
 // asked for, because its tasks are often independent.
 bool started_by_launcher(int wanted_ranks);
 
+// Whether mpirun is on the PATH.
+bool has_mpirun();
+
 // Runs this program with `arguments` as so many ranks, and returns the exit status.
 int launch_ranks(int ranks, const std::vector<std::string>& arguments);
 

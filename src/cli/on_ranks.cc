@@ -1,22 +1,58 @@
 #include "cli/on_ranks.h"
 
 #include "base/error.h"
+#include "base/log.h"
+#include "base/topology.h"
 #include "checkpoint/locate.h"
 #include "cli/launcher.h"
+#include "engine/ranks/rank_count.h"
 #include "lockstep/ranks.h"
 #include "parallel/mpi/mpi_group.h"
 
 namespace lockstep {
+namespace {
+
+// --threads counts for each rank, so whoever gives it has a number of ranks in mind. And a
+// launcher's task cannot start ranks of its own.
+bool may_follow_nodes(const ModelArguments& model) {
+  return !model.ranks && !model.options.threads && !started_by_launcher(2) &&
+         topology().node_cores.size() > 1;
+}
+
+}  // namespace
+
+int ranks_to_serve(const ModelArguments& model, const Checkpoint& checkpoint) {
+  if (!may_follow_nodes(model)) return model.ranks.value_or(1);
+  const std::vector<int>& nodes = topology().node_cores;
+  const int ranks = ranks_for_nodes(checkpoint, model.options, nodes, default_threads());
+  if (ranks == 1) {
+    log_info(
+        "One rank spans {} NUMA nodes, since more would not fit the memory, the cores or the "
+        "model. --tp overrides this.",
+        nodes.size());
+  } else if (!built_with_mpi() || !has_mpirun()) {
+    log_warning(
+        "one rank spans {} NUMA nodes, so most of its reads are remote. With Open MPI and its "
+        "mpirun, {} ranks would keep them local.",
+        nodes.size(), ranks);
+    return 1;
+  } else {
+    log_info("{} ranks share {} NUMA nodes. --tp overrides this.", ranks, nodes.size());
+  }
+  return ranks;
+}
 
 int run_on_ranks(ModelArguments& model, const std::vector<std::string>& words,
                  const std::function<int()>& command) {
-  const int wanted = model.ranks.value_or(1);
+  int wanted = model.ranks.value_or(1);
   if (!started_by_launcher(wanted)) {
+    const auto open = [&] {
+      return open_checkpoint(locate_model(model.quiet_name()), model.options.draft_model);
+    };
+    if (model.follows_nodes && may_follow_nodes(model)) wanted = ranks_to_serve(model, *open());
     if (wanted == 1) return command();
     require_mpi();
-    check_ranks(
-        open_checkpoint(locate_model(model.quiet_name()), model.options.draft_model)->config(),
-        wanted);
+    check_ranks(open()->config(), wanted);
     return launch_ranks(wanted, words);
   }
 

@@ -77,6 +77,22 @@ TEST(Topology, TwoSocketsWithHyperthreadsGetAThreadForEachCore) {
               "2 nodes, 6 cores, " + threads + " threads: 0 6; 1 7; 2 8; 3 9; 4 10; 5 11;$");
 }
 
+[[noreturn]] void print_nodes_and_exit(const char* machine) {
+  ::setenv("HWLOC_SYNTHETIC", machine, 1);
+  for (const int cores : topology().node_cores) std::cerr << cores << ";";
+  std::_Exit(0);
+}
+
+TEST(Topology, CountsTheCoresNearestToEachNode) {
+  ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  const auto expect = [](const char* machine, const char* counts) {
+    EXPECT_EXIT(print_nodes_and_exit(machine), ::testing::ExitedWithCode(0), counts);
+  };
+  expect("package:2 core:3 pu:2", "^6;$");
+  expect("package:2 group:4 numa:1 core:16 pu:2", "^(16;){8}$");
+  expect("package:2 [numa] [numa] core:3 pu:2", "^3;3;$");
+}
+
 struct CoreKind {
   const char* cpus;
   const char* rating;

@@ -107,10 +107,11 @@ def read_events(response):
 class Server:
     """`lockstep serve` on a free port of the loopback address."""
 
-    def __init__(self, *flags, model=DEMO, environment=None, wait=True):
+    def __init__(self, *flags, model=DEMO, environment=None, wait=True, threads=1):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
-        command = [BINARY, "serve", model, "--port", "0", "--threads", "1", *flags]
+        command = [BINARY, "serve", model, "--port", "0"]
+        command += [*(["--threads", threads] if threads else []), *flags]
         inherited = {key: value for key, value in os.environ.items() if key != "LOCKSTEP_API_KEY"}
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(

@@ -275,6 +275,33 @@ def test_sigterm_lets_a_reply_finish_and_it_is_one_ranks(pair):
     assert pair.process.wait(PATIENCE) == 0, pair.log()
 
 
+TWO_SOCKETS = {"HWLOC_SYNTHETIC": "package:2 numa:1 core:2 pu:1"}
+
+
+def plan_in(text: str) -> str:
+    return re.search(r"Memory plan.*?\n  total[^\n]*", text, re.S)[0]
+
+
+def test_serve_starts_a_rank_on_each_numa_node_and_inspect_prints_its_plan():
+    flags = ["--memory", "1GiB"]
+    inspected = run([LOCKSTEP, "inspect", DEMO, *flags], environment=TWO_SOCKETS).stdout
+    if "4 threads" not in inspected:
+        pytest.skip("a CPU quota allows too few threads")
+    request = request_for(COMPLETIONS, limit=4)
+    with Server() as alone, Server(*flags, threads=None, environment=TWO_SOCKETS) as server:
+        replies = [each.post(COMPLETIONS, request)["choices"] for each in (alone, server)]
+        log = server.log()
+    assert replies[0] == replies[1]
+    assert re.findall(r"CPUs (\S+), node (\d)", log) == [("0-1", "0"), ("2-3", "1")]
+    assert plan_in(log) == plan_in(inspected)
+
+
+def test_serve_keeps_to_one_rank_if_told_to_or_without_mpirun(tmp_path):
+    for flags, path in ((["--tp", 1], {}), (["--threads", 4], {}), ([], {"PATH": str(tmp_path)})):
+        with Server(*flags, threads=None, environment=TWO_SOCKETS | path) as server:
+            assert "Memory plan, within" in server.log()
+
+
 def test_idle_ranks_burn_no_core(pair, job):
     pair.post(COMPLETIONS, request_for(COMPLETIONS, limit=4))
     processes = job.processes()
