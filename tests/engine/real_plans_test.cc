@@ -48,7 +48,7 @@ class PublishedPlan : public ::testing::TestWithParam<const char*> {};
 TEST_P(PublishedPlan, SlowNeverGivesLessContextForMoreMemory) {
   SKIP_WITHOUT_SHARED();
   const auto checkpoint = published(GetParam());
-  const Options options = {.threads = 8, .memory = 4096 * kGiB};
+  const Options options = {.threads = 8, .memory = 4096 * kGiB, .request_memory = std::nullopt};
   const MemoryPlan roomy = plan_memory(*checkpoint, options);
   std::set<uint64_t> budgets = {*options.memory};
   for (uint64_t gib = 1; gib < 100; gib += 1 + gib / 2) {
