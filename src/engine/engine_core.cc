@@ -87,6 +87,7 @@ void EngineCore::await_disk() {
 }
 
 void EngineCore::step() {
+  const Stopwatch whole_step;
   const int depth = scheduler_config_.adaptive_depth ? policy_.choose(scheduler_.replying())
                                                      : scheduler_config_.max_depth;
   const Step step = scheduler_.schedule(depth);
@@ -95,9 +96,8 @@ void EngineCore::step() {
       const Stopwatch stopwatch;
       if (ranks_ != nullptr) commands_.put_step(step).send(*ranks_, Command::kStep);
       execute(step);
-      const double seconds = stopwatch.seconds();
-      account_time(step, seconds);
-      scheduler_.complete(step, seconds);
+      account_time(step, stopwatch.seconds());
+      scheduler_.complete(step);
     } catch (const std::exception& error) {
       // Other ranks are still in this step.
       if (ranks_ != nullptr) ranks_->abandon(error.what());
@@ -108,6 +108,7 @@ void EngineCore::step() {
   }
   if (unsaved_steps_ >= (idle() ? 1 : kMostUnsavedSteps)) remember_hot_experts();
   publish();
+  scheduler_.record_time(whole_step.seconds());
   if (step.items.empty() && !idle()) await_disk();
 }
 

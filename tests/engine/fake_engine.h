@@ -219,7 +219,8 @@ class FakeEngine {
     if (!made.items.empty()) {
       const double taken = seconds_for(rows);
       seconds += taken;
-      scheduler.complete(made, taken);
+      scheduler.complete(made);
+      scheduler.record_time(taken);
     }
     scheduler.deliver();
     scheduler.audit();

@@ -109,7 +109,7 @@ TEST(Simulation, ThousandsOfRequestsEndWithThePlainResult) {
   }
 }
 
-void simulate_on(const Config& config, int arrivals, int pages = 3) {
+void simulate_on(const Config& config, int arrivals, int pages = 3, int longest_reply = 40) {
   const Synthetic files(config);
   Options options = small_options();
   options.max_model_len = pages * kPageTokens;
@@ -120,7 +120,7 @@ void simulate_on(const Config& config, int arrivals, int pages = 3) {
                                        .caching = true,
                                        .history_pages = pages + 1,
                                        .restore_points = 3});
-  Crowd crowd(1, *options.max_model_len, 40);
+  Crowd crowd(1, *options.max_model_len, longest_reply);
   crowd.run(
       arrivals,
       [&](Tokens prompt, int reply_tokens, bool scored) {
@@ -143,7 +143,7 @@ void simulate_on(const Config& config, int arrivals, int pages = 3) {
 
 TEST(Simulation, OnADsparkModel) { simulate_on(ragged_config(DrafterKind::kDspark), 50); }
 
-TEST(Simulation, SlowOnAV41Model) { simulate_on(ragged_v41_config(), 80, 5); }
+TEST(Simulation, SlowOnAV41Model) { simulate_on(ragged_v41_config(), 80, 5, 80); }
 
 TEST(Simulation, SlowOnTheTinyModel) { simulate_on(synth_preset("tiny"), 100); }
 

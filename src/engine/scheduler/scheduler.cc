@@ -261,8 +261,7 @@ void Scheduler::fill_item(Sequence& sequence, StepItem& item, int draft_depth) {
   item.failed = false;
 }
 
-void Scheduler::complete(const Step& step, double seconds) {
-  shares_.record(seconds);
+void Scheduler::complete(const Step& step) {
   ++statistics_.steps;
   if (step.items.size() > 1) ++statistics_.batched_steps;
   for (size_t i = 0; i < step.items.size(); ++i) {

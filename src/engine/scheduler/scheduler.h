@@ -23,12 +23,13 @@ class Scheduler {
   // The next step. Follow it with complete() or end_running(). If it is empty and the scheduler is
   // not idle, all that is left waits for the disk.
   Step schedule(int draft_depth);
-  // The time that the step took decides which sequences the next ones hold.
-  void complete(const Step& step, double seconds = 0);
+  void complete(const Step& step);
   void end_running(Finish finish, const std::string& detail);
   void end_waiting(Finish finish, const std::string& detail);
   // Lets the sequences pass on what the calls above gave them.
   void deliver();
+  // What the last step took, delivery included. It decides which sequences the next ones hold.
+  void record_time(double seconds) { shares_.record(seconds); }
 
   Statistics statistics() const;
   // Throws unless the page accounts balance.
