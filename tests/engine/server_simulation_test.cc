@@ -39,7 +39,9 @@ class ServerSimulation {
         limits_(draw_limits()),
         engine_(with_plant(limits_), seed % 4 != 3 ? &disk_ : nullptr) {
     disk_.corrupts = planted == Planted::kWrongBytes;
-    engine_.seconds_for = [this](int rows) { return (20.0 + rows) * (1 + below(3)); };
+    engine_.seconds_for = [this](int rows) {
+      return seconds_at_best(rows) * (1 + below(kMostSlowdown));
+    };
   }
 
   // Returns what went wrong, or nothing.
@@ -48,9 +50,13 @@ class ServerSimulation {
       if (steps < kSteps) arrive();
       act_as_clients();
       act_as_disk();
-      check_step(engine_.step(below(limits_.max_depth + 1)));
+      const double start = engine_.seconds;
+      const Step step = engine_.step(below(limits_.max_depth + 1));
+      check_step(step);
+      check_pause(step, engine_.seconds - start);
       plant();
       check_turns();
+      check_order();
       std::erase_if(parties_, std::bind_front(&ServerSimulation::check_ended, this));
       if (steps > 10 * kSteps) fail("the scheduler never falls idle");
     }
@@ -78,8 +84,11 @@ class ServerSimulation {
   static constexpr int kMostParties = 6;
   static constexpr int kLongestReply = 150;
   static constexpr int kMostUnread = 20;
+  static constexpr int kMostSlowdown = 3;
   // Each other party may have a turn first, and one may be computed twice.
   static constexpr int kPatience = 1000;
+
+  static double seconds_at_best(int rows) { return 20.0 + rows; }
 
   int below(size_t bound) { return static_cast<int>(random_() % bound); }
 
@@ -201,6 +210,34 @@ class ServerSimulation {
     }
   }
 
+  // Prefills pause for the replies' share of one step, and for the step that overshoots it.
+  void check_pause(const Step& step, double seconds) {
+    bool prefill_waits = false;
+    for_each_client([&](const Client& client) {
+      prefill_waits = prefill_waits || (client->computed > 0 && client->prefills());
+    });
+    const auto prefills = [](const StepItem& item) {
+      return item.length - item.first_position > 1;
+    };
+    const bool paused = prefill_waits && std::ranges::none_of(step.items, prefills);
+    paused_seconds_ = paused ? paused_seconds_ + seconds : 0;
+    const double longest_step = kMostSlowdown * seconds_at_best(limits_.max_rows);
+    if (paused_seconds_ > longest_step / (1 - limits_.decode_share)) fail("a prefill starves");
+  }
+
+  // With one place, nothing lets a party start before one that came earlier.
+  void check_order() const {
+    const auto had_turn = [](const Group& group) {
+      return std::ranges::any_of(group.clients,
+                                 [](const Client& client) { return client->started; });
+    };
+    bool one_waits = false;
+    for (const Group& group : parties_) {
+      if (limits_.max_sequences == 1 && one_waits && had_turn(group)) fail("a party was passed");
+      one_waits = one_waits || (!had_turn(group) && !group.clients[0]->cancel);
+    }
+  }
+
   void check_turns() {
     for (Group& group : parties_) {
       int64_t progress = 0;
@@ -238,6 +275,7 @@ class ServerSimulation {
   FakeEngine engine_;
   std::vector<Group> parties_;
   std::deque<Client> recent_;
+  double paused_seconds_ = 0;
   // Before the step.
   std::vector<std::pair<Client, int>> replying_;
   uint64_t preemptions_ = 0;
