@@ -24,8 +24,10 @@ int run_serve(const ServeArguments& arguments) {
       key != nullptr && options.api_key.empty()) {
     options.api_key = key;
   }
-  run_server(options, [&] {
-    return std::make_unique<Engine>(model, arguments.model.options, [&](const Engine& unloaded) {
+  run_server(options, [&](std::function<void()> on_fault) {
+    Options engine_options = arguments.model.options;
+    engine_options.on_fault = std::move(on_fault);
+    return std::make_unique<Engine>(model, engine_options, [&](const Engine& unloaded) {
       RequestDefaults defaults = options.defaults;
       defaults.chat.format = unloaded.info().chat_format;
       check_defaults(defaults);

@@ -19,10 +19,12 @@ configure_file(page.cc.in page.cc @ONLY)
 
 lockstep_library(server
   SOURCES
-    api_error.cc fields.cc generation.cc job_fields.cc json_text.cc metrics.cc near_misses.cc
-    prompt_size.cc protocol.cc queries.cc record.cc relay.cc server.cc service.cc
+    allowance.cc api_error.cc fields.cc footprint.cc generation.cc job_fields.cc json_text.cc
+    metrics.cc near_misses.cc prompt_size.cc protocol.cc queries.cc record.cc relay.cc
+    reply_memory.cc server.cc service.cc
     anthropic/messages_request.cc anthropic/messages_tools.cc anthropic/messages_writer.cc
-    http/access.cc http/connection.cc http/http_server.cc http/request_body.cc http/socket.cc
+    http/access.cc http/connection.cc http/http_server.cc http/request_body.cc
+    http/request_reader.cc
     openai/builtin_tools.cc openai/chat_completions.cc openai/choices_writer.cc
     openai/compaction.cc openai/completions.cc openai/custom_input.cc openai/response_store.cc
     openai/responses_input.cc openai/responses_request.cc openai/responses_tools.cc

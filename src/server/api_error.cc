@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "engine/api/overflow.h"
+#include "server/allowance.h"
 
 namespace lockstep {
 namespace {
@@ -62,6 +63,10 @@ ApiError to_api_error(const std::exception& error) {
   }
   if (dynamic_cast<const Error*>(&error) != nullptr) {
     return {400, "invalid_value", error.what(), field_named_in(error.what())};
+  }
+  if (const auto* full = dynamic_cast<const NoRoom*>(&error)) {
+    return full->lasting ? ApiError(400, "exceeds_memory", error.what())
+                         : ApiError(503, "out_of_memory", error.what());
   }
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
     return {503, "out_of_memory", "the server is out of memory; try again, or send less"};

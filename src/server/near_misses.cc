@@ -11,7 +11,6 @@ namespace lockstep {
 namespace {
 
 constexpr size_t kMostPrompts = 16;
-constexpr size_t kMostPromptTokens = size_t{4} << 20;
 // Less than a page of the cache is no loss to speak of.
 constexpr size_t kLeastRepeated = 128;
 constexpr size_t kRunTokens = 16;
@@ -51,7 +50,8 @@ RecentPrompts::Entries RecentPrompts::remember(std::span<const int32_t> tokens,
   entries_.push_front(std::move(entry));
   size_t total = 0;
   for (const auto& each : entries_) total += each->tokens.size();
-  for (; entries_.size() > kMostPrompts || total > kMostPromptTokens; entries_.pop_back()) {
+  for (; entries_.size() > kMostPrompts || total * sizeof(int32_t) > capacity_;
+       entries_.pop_back()) {
     total -= entries_.back()->tokens.size();
   }
   return before;

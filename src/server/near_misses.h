@@ -16,9 +16,13 @@ struct NearMiss {
   size_t repeated = 0;  // about how many later tokens the two share, and the cache cannot serve
 };
 
-// Remembers the latest prompts: at most 16, and 16 MiB. Any thread may call it.
+// Remembers the latest prompts: at most 16. Any thread may call it.
 class RecentPrompts {
  public:
+  static constexpr size_t kUsualCapacity = size_t{16} << 20;
+
+  // In bytes, before the first add().
+  void set_capacity(size_t bytes) { capacity_ = bytes; }
   // Only prompts with equal salts are compared.
   std::optional<NearMiss> add(std::span<const int32_t> tokens, const std::string& salt);
 
@@ -32,6 +36,7 @@ class RecentPrompts {
   // Returns those that came before.
   Entries remember(std::span<const int32_t> tokens, const std::string& salt);
 
+  size_t capacity_ = kUsualCapacity;
   std::mutex mutex_;
   Entries entries_;  // newest first
 };

@@ -26,6 +26,8 @@ struct ServedModel {
   RequestDefaults defaults{};  // with the model's chat format
   std::string fingerprint{};
   ResponseStore* store = nullptr;
+  // Claims memory that reading this request takes beyond the size of its body. Throws NoRoom.
+  std::function<void(uint64_t bytes)> reserve = [](uint64_t /*bytes*/) {};
 };
 
 // Server-sent events that have yet to be sent.
@@ -46,13 +48,27 @@ class Events {
 // Writes one reply, either whole or as a stream. No output that it sees has failed.
 class ReplyWriter {
  public:
+  // What decides how much memory a reply takes.
+  struct Habits {
+    bool keeps_stream = true;       // It holds on to what it has streamed.
+    bool writes_by_choice = false;  // It has whole_part().
+    int score_size = 80;            // of the JSON of one log-probability, without the token's text
+  };
+
   virtual ~ReplyWriter() = default;
+
+  virtual Habits habits() const { return {}; }
 
   // Comes first, with the tokens of the job's first prompt.
   virtual void note_prompt(std::span<const int32_t> /*prompt*/) {}
 
   // Each of `choices` is all the outputs of one choice, joined.
   virtual JsonText whole(std::span<const Output> choices, const Usage& total) = 0;
+  // The same text in one part for each choice, which are asked for in order.
+  virtual std::string whole_part(std::span<const Output> choices, size_t /*index*/,
+                                 const Usage& total) {
+    return whole(choices, total).text();
+  }
 
   // `total` is the usage so far, of all choices.
   virtual void begin(const Usage& total, Events& events) = 0;

@@ -2,6 +2,7 @@
 
 #include "server/anthropic/messages.h"
 #include "server/fields.h"
+#include "server/footprint.h"
 #include "server/openai/responses.h"
 #include "text/chat/tokenize_request.h"
 
@@ -11,14 +12,18 @@ JsonText answer_tokenize(const JsonField& request, const ServedModel& model) {
   const std::vector<int32_t> tokens =
       std::visit([&](const auto& input) { return model.engine.tokenize(input); },
                  read_tokenize_request(request, model.defaults.chat));
+  model.reserve(json_bytes(tokens.size() * sizeof "123456"));
   return json_object({{"tokens", json_integers(tokens)}, {"count", tokens.size()}});
 }
 
 JsonText answer_detokenize(const JsonField& request, const ServedModel& model) {
   const JsonField list = request["tokens"];
   if (!list.present()) list.refuse("is missing; it must be an array of token ids");
-  return json_object(
-      {{"prompt", model.engine.detokenize(read_token_ids(list, model.engine.info()))}});
+  const std::vector<int32_t> tokens = read_token_ids(list, model.engine.info());
+  uint64_t size = 0;
+  for (const int32_t token : tokens) size += model.engine.token_bytes(token).size();
+  model.reserve(json_bytes(2 * size));
+  return json_object({{"prompt", model.engine.detokenize(tokens)}});
 }
 
 JsonText answer_count_tokens(const JsonField& request, const ServedModel& model) {

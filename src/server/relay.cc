@@ -1,117 +1,147 @@
 #include "server/relay.h"
 
 #include <algorithm>
-#include <functional>
+#include <iterator>
 
-#include "base/stopwatch.h"
+#include "base/sizes.h"
 
 namespace lockstep {
 namespace {
 
 constexpr std::string_view kEventsType = "text/event-stream; charset=utf-8";
-// How often to look whether the client is still there, in seconds.
-constexpr double kWatchInterval = 0.05;
+// Then other connections get the thread.
+constexpr int kMostOutputsAtOnce = 64;
+// A whole reply up to this size goes out in one piece, with its length.
+constexpr size_t kPartSize = 256 * kKiB;
 
-// Passes each output to `deliver`, which says whether the client heard anything.
-void pump(Generation& generation, const HttpExchange& exchange, double keep_alive_interval,
-          const std::function<bool(const Output&)>& deliver,
-          const std::function<void()>& keep_alive) {
-  const auto wait = std::chrono::ceil<std::chrono::milliseconds>(
-      std::chrono::duration<double>(std::min(keep_alive_interval, kWatchInterval)));
-  Stopwatch silence;
-  bool probed = false;
-  while (!generation.done()) {
-    const Peer peer = exchange.peer();
-    if (peer == Peer::kGone) throw ApiError(kClientLeft, "client_left", "the client left");
-    if (exchange.out_of_time()) throw stopping_error();
-    const bool probe = peer == Peer::kFinishedSending && !std::exchange(probed, true);
-    if (probe || silence.seconds() >= keep_alive_interval) {
-      keep_alive();
-      silence = Stopwatch();
-    }
-
-    const std::optional<Output> output = generation.next(wait);
-    if (!output) continue;
-    if (output->finish == Finish::kError) throw ApiError(500, "server_error", output->detail);
-    if (output->finish == Finish::kCancelled) throw stopping_error();
-    if (deliver(*output)) silence = Stopwatch();
-  }
-}
-
-void join(const Output& next, Output& choice) {
+void join(Output next, Output& choice) {
   choice.choice = next.choice;
-  choice.tokens.insert(choice.tokens.end(), next.tokens.begin(), next.tokens.end());
+  std::ranges::move(next.tokens, std::back_inserter(choice.tokens));
   choice.reply += next.reply;
-  if (!next.prompt_tokens.empty()) choice.prompt_tokens = next.prompt_tokens;
+  if (!next.prompt_tokens.empty()) choice.prompt_tokens = std::move(next.prompt_tokens);
   choice.usage = next.usage;
   choice.finish = next.finish;
-  choice.detail = next.detail;
-}
-
-// Whether there were any.
-bool send_events(Events& events, HttpExchange& exchange) {
-  const std::string text = events.take();
-  exchange.write(text);
-  return !text.empty();
+  choice.detail = std::move(next.detail);
 }
 
 void begin_stream(const Usage& total, ReplyWriter& writer, HttpExchange& exchange) {
   Events events;
   exchange.begin(kEventsType);
   writer.begin(total, events);
-  send_events(events, exchange);
+  exchange.write(events.take());
 }
 
 void fail_stream(const ApiError& error, ReplyWriter& writer, HttpExchange& exchange) {
   Events events;
   writer.fail(error, events);
-  send_events(events, exchange);
+  exchange.write(events.take());
   exchange.end();
 }
 
 }  // namespace
 
-void relay_stream(Generation& generation, ReplyWriter& writer, HttpExchange& exchange,
-                  double keep_alive_interval) {
-  Events events;
-  const auto deliver = [&](const Output& output) {
-    writer.add(output, generation.total(), events);
-    return send_events(events, exchange);
-  };
-  const auto keep_alive = [&] {
-    writer.keep_alive(events);
-    send_events(events, exchange);
-  };
-
-  begin_stream(generation.total(), writer, exchange);
-  try {
-    pump(generation, exchange, keep_alive_interval, deliver, keep_alive);
-  } catch (const std::exception& error) {
-    fail_stream(to_api_error(error), writer, exchange);
-    throw;
-  }
-  writer.end(generation.total(), events);
-  send_events(events, exchange);
-  exchange.end();
+Relay::Relay(Generation& generation, const Job& job, HttpExchange& exchange,
+             double keep_alive_interval)
+    : generation_(generation),
+      writer_(*job.writer),
+      exchange_(exchange),
+      stream_(job.stream),
+      keep_alive_interval_(keep_alive_interval),
+      choices_(stream_ ? 0 : generation.choices()) {
+  if (stream_) begin_stream(generation.total(), writer_, exchange);
 }
 
-void relay_whole(Generation& generation, ReplyWriter& writer, HttpExchange& exchange,
-                 double keep_alive_interval) {
-  std::vector<Output> choices(generation.choices());
-  const auto deliver = [&](const Output& output) {
-    join(output, choices[output.choice]);
-    return false;
-  };
-  const auto keep_alive = [&] {
-    if (!exchange.begun()) exchange.begin(kJsonType);
-    exchange.write("\n");
-  };
+std::optional<double> Relay::advance() {
+  try {
+    if (const std::optional<double> pause = pass_outputs()) return pause;
+  } catch (const std::exception& error) {
+    if (stream_) fail_stream(to_api_error(error), writer_, exchange_);
+    throw;
+  }
+  if (!written_ && !exchange_.congested()) written_ = send_next_part();
+  // The reply's memory stays claimed until the client has taken it.
+  if (exchange_.congested()) return keep_alive_interval_;
+  if (written_ || exchange_.peer() == Peer::kGone) return std::nullopt;
+  return 0;
+}
 
-  pump(generation, exchange, keep_alive_interval, deliver, keep_alive);
-  const JsonText body = writer.whole(choices, generation.total());
-  if (!exchange.begun()) return exchange.respond(200, kJsonType, body.text());
-  exchange.write(body.text());
-  exchange.end();
+// Returns nothing once all have been passed.
+std::optional<double> Relay::pass_outputs() {
+  generation_.collect();
+  for (int passed = 0; !generation_.done(); ++passed) {
+    const Peer peer = exchange_.peer();
+    if (peer == Peer::kGone) throw ApiError(kClientLeft, "client_left", "the client left");
+    if (exchange_.out_of_time()) throw stopping_error();
+    if (exchange_.congested()) return keep_alive_interval_;
+    if (passed == kMostOutputsAtOnce) return 0;
+    const bool probe = peer == Peer::kFinishedSending && !std::exchange(probed_, true);
+    if (probe || silence_.seconds() >= keep_alive_interval_) {
+      keep_alive();
+      continue;
+    }
+
+    std::optional<Output> output = generation_.next();
+    if (!output) return keep_alive_interval_ - silence_.seconds();
+    if (output->finish == Finish::kError) throw ApiError(500, "server_error", output->detail);
+    if (output->finish == Finish::kCancelled) throw stopping_error();
+    deliver(std::move(*output));
+  }
+  return std::nullopt;
+}
+
+void Relay::deliver(Output output) {
+  if (stream_) {
+    writer_.add(output, generation_.total(), events_);
+    send_events();
+  } else {
+    Output& choice = choices_[output.choice];
+    join(std::move(output), choice);
+  }
+}
+
+void Relay::keep_alive() {
+  if (stream_) {
+    writer_.keep_alive(events_);
+    send_events();
+  } else {
+    if (!exchange_.begun()) exchange_.begin(kJsonType);
+    exchange_.write("\n");
+  }
+  silence_ = Stopwatch();
+}
+
+void Relay::send_events() {
+  const std::string text = events_.take();
+  exchange_.write(text);
+  if (!text.empty()) silence_ = Stopwatch();
+}
+
+bool Relay::send_next_part() {
+  if (stream_) {
+    writer_.end(generation_.total(), events_);
+    send_events();
+    exchange_.end();
+    return true;
+  }
+  if (next_choice_ > 0 && exchange_.out_of_time()) throw stopping_error();
+  std::string part;
+  bool last = true;
+  if (writer_.habits().writes_by_choice) {
+    while (next_choice_ < choices_.size() && part.size() < kPartSize) {
+      part += writer_.whole_part(choices_, next_choice_++, generation_.total());
+    }
+    last = next_choice_ == choices_.size();
+  } else {
+    part = writer_.whole(choices_, generation_.total()).text();
+  }
+  if (last && !exchange_.begun()) {
+    exchange_.respond(200, kJsonType, part);
+    return true;
+  }
+  if (!exchange_.begun()) exchange_.begin(kJsonType);
+  exchange_.write(part);
+  if (last) exchange_.end();
+  return last;
 }
 
 void stream_error(const ApiError& error, ReplyWriter& writer, HttpExchange& exchange) {

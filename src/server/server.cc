@@ -4,9 +4,12 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <csignal>
+#include <optional>
 
 #include "base/log.h"
+#include "base/sizes.h"
 #include "server/http/http_server.h"
 #include "server/service.h"
 
@@ -14,12 +17,16 @@ namespace lockstep {
 namespace {
 
 constexpr int kSecondsAfterFault = 3;
+// For the requests that come before the memory is planned, none of which has its body read.
+constexpr uint64_t kMemoryWhileLoading = 2 * kMiB;
 
 std::atomic<bool> serving = false;
-sem_t stop_requested;
+std::atomic<bool> signalled = false;
+sem_t stop_requested;  // by a signal or a fault
 
 void on_stop_signal(int /*signal*/) {
   if (!serving) _exit(0);  // Nothing has been computed that could be lost.
+  signalled = true;
   sem_post(&stop_requested);
 }
 
@@ -32,45 +39,41 @@ void handle_signals() {
   sigaction(SIGINT, &action, nullptr);
 }
 
-// Returns whether one came within a second.
-bool wait_for_stop_signal() {
-  timespec until{};
-  clock_gettime(CLOCK_REALTIME, &until);
-  ++until.tv_sec;
-  return sem_timedwait(&stop_requested, &until) == 0;
-}
-
 // A stopped engine cannot recover. Clients get a moment to learn why; then the process ends, so
 // that a supervisor can start another.
 void serve_until_stopped(const Engine& engine) {
-  for (int seconds_stopped = 0; !wait_for_stop_signal();) {
-    const std::string fault = engine.fault();
-    if (!fault.empty() && ++seconds_stopped > kSecondsAfterFault) throw Error(fault);
-  }
+  while (sem_wait(&stop_requested) != 0) continue;
+  if (signalled) return;
+  timespec until{};
+  clock_gettime(CLOCK_REALTIME, &until);
+  until.tv_sec += kSecondsAfterFault;
+  while (sem_timedwait(&stop_requested, &until) != 0 && errno == EINTR) continue;
+  if (!signalled) throw Error(engine.fault());
 }
 
 }  // namespace
 
-void run_server(const ServerOptions& options,
-                const std::function<std::unique_ptr<Engine>()>& load) {
+void run_server(const ServerOptions& options, const LoadEngine& load) {
   handle_signals();
-  Listener listener(options.host, options.port);
-  const std::string url = listener.url();
+  keep_heap_small();
+  // Destroyed in reverse order: the connections end before the engine does.
+  Allowance allowance(kMemoryWhileLoading);
+  std::unique_ptr<Engine> engine;
+  std::optional<Service> service;
+  HttpServer http(options, allowance);
+
+  const std::string url = http.url();
   log_info("Listening on {}", url);
-  if (!listener.is_loopback() && options.api_key.empty()) {
+  if (!http.is_loopback() && options.api_key.empty()) {
     log_warning(
         "anyone who can reach this port can use the model; set --api-key or LOCKSTEP_API_KEY");
   }
+  http.start(
+      std::bind_front(&Service::answer, &service.emplace(options, http.is_loopback(), allowance)));
 
-  // Destroyed in reverse order: the connections end before the engine does.
-  std::unique_ptr<Engine> engine;
-  Service service(options, listener.is_loopback());
-  const HttpServer http(std::move(listener), options,
-                        [&service](HttpExchange& exchange) { service.answer(exchange); });
-
-  engine = load();
+  engine = load([] { sem_post(&stop_requested); });
   serving = true;
-  service.start(*engine);
+  service->start(*engine);
   log_info("Ready. The chat page is at {}", url);
   serve_until_stopped(*engine);
   log_info("Stopping. Running requests have {} s to finish.", options.shutdown_timeout);

@@ -32,8 +32,11 @@ struct ServerOptions {
   std::string metrics_prefix = "lockstep_";
 };
 
+// The engine must be given `on_fault`, and have memory for requests.
+using LoadEngine = std::function<std::unique_ptr<Engine>(std::function<void()> on_fault)>;
+
 // Listens, calls `load`, and serves until SIGTERM or SIGINT; then destroys the engine. Listening
 // comes first, so that a port in use fails at once and /health can report the loading.
-void run_server(const ServerOptions& options, const std::function<std::unique_ptr<Engine>()>& load);
+void run_server(const ServerOptions& options, const LoadEngine& load);
 
 }  // namespace lockstep

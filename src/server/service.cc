@@ -3,9 +3,11 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/sizes.h"
 #include "base/stopwatch.h"
 #include "server/anthropic/messages.h"
 #include "server/http/ascii.h"
+#include "server/http/request_body.h"
 #include "server/openai/chat_completions.h"
 #include "server/openai/completions.h"
 #include "server/openai/responses.h"
@@ -72,10 +74,44 @@ struct Service::Route {
   bool needs_key = true;
 };
 
-Service::Service(const ServerOptions& options, bool on_loopback)
-    : options_(options), access_(options, on_loopback), responses_(options.response_store_size) {}
+// What lasts from one step of a request to the next.
+struct Service::Call : std::enable_shared_from_this<Call> {
+  explicit Call(HttpExchange& of) : exchange(of) {}
+
+  HttpExchange& exchange;
+  const Stopwatch stopwatch;
+  RequestHead head;
+  Record record;
+  bool continues = false;  // whether this step has arranged for another
+
+  Claim reading{exchange.account(), "to be read; send less"};
+  Claim history{exchange.account(), "for its input; send less"};
+  std::optional<ServedModel> model;  // one that claims for this call
+  JsonText reply;
+  Job job;
+  std::optional<Generation> generation;
+  std::optional<Relay> relay;
+};
+
+Service::Service(const ServerOptions& options, bool on_loopback, Allowance& allowance)
+    : options_(options),
+      access_(options, on_loopback),
+      allowance_(allowance),
+      responses_(options.response_store_size) {}
+
+void Service::share_out(uint64_t memory) {
+  const uint64_t store = std::min(options_.response_store_size, memory / 4);
+  const uint64_t prompts = std::min<uint64_t>(RecentPrompts::kUsualCapacity, memory / 32);
+  if (store < options_.response_store_size) {
+    log_info("Stored responses get {}, a quarter of --request-memory.", format_size(store));
+  }
+  responses_.set_capacity(store);
+  recent_prompts_.set_capacity(prompts);
+  allowance_.set_capacity(memory - store - prompts);
+}
 
 void Service::start(Engine& engine) {
+  share_out(engine.info().request_memory);
   RequestDefaults defaults = options_.defaults;
   defaults.chat.format = engine.info().chat_format;
   model_.emplace(ServedModel{options_.served_model_name, engine, defaults,
@@ -88,22 +124,68 @@ void Service::start(Engine& engine) {
 }
 
 void Service::answer(HttpExchange& exchange) {
-  const Stopwatch stopwatch;
-  Call call{exchange};
-  Record& record = call.record;
+  const auto call = std::make_shared<Call>(exchange);
+  advance(*call, [&] {
+    call->head = exchange.head();
+    call->record.method = call->head.method;
+    call->record.path = call->head.path;
+    dispatch(*call);
+  });
+}
+
+void Service::advance(Call& call, const std::function<void()>& step) {
+  call.continues = false;
   try {
-    call.head = exchange.read_head();
-    record.method = call.head.method;
-    record.path = call.head.path;
-    dispatch(call);
+    step();
+    if (call.continues) return;
   } catch (const std::exception& exception) {
     const ApiError error = to_api_error(exception);
-    record.status = error.status;
-    record.error_code = error.code;
+    call.record.status = error.status;
+    call.record.error_code = error.code;
     if (error.status == 500) log_warning("a request failed: {}", JsonText(error.what()).text());
-    if (!exchange.begun()) respond_with_error(error, call.head, exchange);
+    if (call.job.stream && !call.exchange.begun() && wants_error_in_stream(error, call.head)) {
+      stream_error(error, *call.job.writer, call.exchange);
+    }
+    if (!call.exchange.begun()) respond_with_error(error, call.head, call.exchange);
   }
-  record.seconds = stopwatch.seconds();
+  conclude(call);
+}
+
+// `use` runs on a thread for long work, and `then` is the call's next step.
+void Service::with_body(Call& call, bool tokenizes, std::function<void(const JsonField&)> use,
+                        std::function<void()> then) {
+  call.model.emplace(model()).reserve = [&call](uint64_t bytes) { call.reading.grow(bytes); };
+  call.exchange.with_body(
+      [this, &call, tokenizes, use = std::move(use)](std::string_view text) {
+        with_json(text, tokenizes, call.exchange.account(), [&](const JsonField& body) {
+          if (call.record.route.starts_with("/v1/responses")) {
+            // What is stored is read as if it had been sent, and is stored again with the reply.
+            const uint64_t stored = stored_size(body, responses_);
+            call.reading.grow(12 * stored + (tokenizes ? tokenizing_bytes(stored, stored) : 0));
+            call.history.resize(json_bytes(text.size() + stored));
+          }
+          use(body);
+        });
+        call.reading.resize(0);
+      },
+      [this, kept = call.shared_from_this(), then = std::move(then)](std::exception_ptr failure) {
+        advance(*kept, [&] { failure ? std::rethrow_exception(std::move(failure)) : then(); });
+      });
+  call.continues = true;
+}
+
+void Service::conclude(Call& call) {
+  Record& record = call.record;
+  if (call.generation) {
+    call.generation->cancel();
+    if (!call.generation->done()) {
+      return call.exchange.wait(options_.idle_timeout,
+                                [this, kept = call.shared_from_this()] { conclude(*kept); });
+    }
+    record.usage = call.generation->total();
+    record.finish = call.generation->finish();
+  }
+  record.seconds = call.stopwatch.seconds();
   metrics_.count(record);
   // Monitors would drown the rest.
   const bool is_probe =
@@ -205,6 +287,7 @@ void Service::show_response(Call& call) {
   }
   const auto stored = responses_.find_response(id);
   if (!stored) throw no_such_response(id);
+  call.exchange.reserve_response(stored->json.size());
   call.exchange.respond(200, kJsonType, stored->json);
 }
 
@@ -228,10 +311,12 @@ void Service::show(Call& call) {
 
 template <JsonText (*reply_to)(const JsonField&, const ServedModel&)>
 void Service::query(Call& call) {
-  const ServedModel& served = model();
-  JsonText reply;
-  bodies_.with_body(call.exchange, [&](const JsonField& body) { reply = reply_to(body, served); });
-  call.exchange.respond(200, kJsonType, reply.text());
+  const auto work = [&call](const JsonField& body) {
+    call.reply = reply_to(body, call.model.value());
+    call.exchange.reserve_response(2 * call.reply.text().size());
+  };
+  with_body(call, true, work,
+            [&call] { call.exchange.respond(200, kJsonType, call.reply.text()); });
 }
 
 template <Job (*read_job)(const JsonField&, const ServedModel&)>
@@ -240,36 +325,29 @@ void Service::generate(Call& call) {
 }
 
 void Service::run(Job (*read_job)(const JsonField&, const ServedModel&), Call& call) {
-  const ServedModel& served = model();
-  Job job;
-  std::optional<Generation> generation;
-  const auto record_outcome = [&] {
-    if (!generation) return;
-    generation->cancel();
-    call.record.usage = generation->total();
-    call.record.finish = generation->finish();
+  const auto submit = [this, &call, read_job](const JsonField& body) {
+    body["model"].string_or("");  // Any name means the one model.
+    const ServedModel& served = call.model.value();
+    call.job = read_job(body, served);
+    const std::string salt = call.job.requests.front().cache_salt;
+    const Generation& generation = call.generation.emplace(served.engine, call.job, call.exchange);
+    call.job.writer->note_prompt(generation.first_prompt());
+    log_near_miss(generation.first_prompt(), salt);
   };
-  try {
-    bodies_.with_body(call.exchange, [&](const JsonField& body) {
-      body["model"].string_or("");  // Any name means the one model.
-      job = read_job(body, served);
-      const std::string salt = job.requests.front().cache_salt;
-      // This tokenizes, which takes more memory than the body does.
-      generation.emplace(served.engine, job);
-      job.writer->note_prompt(generation->first_prompt());
-      log_near_miss(generation->first_prompt(), salt);
-    });
-    const auto relay = job.stream ? relay_stream : relay_whole;
-    relay(*generation, *job.writer, call.exchange, options_.keep_alive_interval);
-  } catch (const std::exception& exception) {
-    const ApiError error = to_api_error(exception);
-    if (job.stream && wants_error_in_stream(error, call.head)) {
-      stream_error(error, *job.writer, call.exchange);
-    }
-    record_outcome();
-    throw;
-  }
-  record_outcome();
+  // A conversation is tokenized when it is submitted, and by then has no images.
+  with_body(call, read_job == completions_job, submit, [this, &call] {
+    call.relay.emplace(call.generation.value(), call.job, call.exchange,
+                       options_.keep_alive_interval);
+    relay(call);
+  });
+}
+
+void Service::relay(Call& call) {
+  const std::optional<double> pause = call.relay.value().advance();
+  if (!pause) return;
+  call.exchange.wait(
+      *pause, [this, kept = call.shared_from_this()] { advance(*kept, [&] { relay(*kept); }); });
+  call.continues = true;
 }
 
 }  // namespace lockstep

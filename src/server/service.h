@@ -5,7 +5,6 @@
 
 #include "server/http/access.h"
 #include "server/http/exchange.h"
-#include "server/http/request_body.h"
 #include "server/metrics.h"
 #include "server/near_misses.h"
 #include "server/openai/response_store.h"
@@ -17,20 +16,22 @@ namespace lockstep {
 // The routes. Many threads call answer() at once.
 class Service {
  public:
-  Service(const ServerOptions& options, bool on_loopback);
+  Service(const ServerOptions& options, bool on_loopback, Allowance& allowance);
 
-  // Until then, the routes that need the model give 503.
+  // Until then, the routes that need the model give 503. It shares out the memory for requests.
   void start(Engine& engine);
-  // Reads one request, responds, and logs it.
+  // Responds to one request, and logs it.
   void answer(HttpExchange& exchange);
 
  private:
-  struct Call {
-    HttpExchange& exchange;
-    RequestHead head{};
-    Record record{};
-  };
+  struct Call;
   struct Route;
+
+  void advance(Call& call, const std::function<void()>& step);
+  void conclude(Call& call);
+  void with_body(Call& call, bool tokenizes, std::function<void(const JsonField&)> use,
+                 std::function<void()> then);
+  void share_out(uint64_t memory);
 
   static const Route& find_route(Call& call);
   void dispatch(Call& call);
@@ -48,11 +49,12 @@ class Service {
   template <Job (*read_job)(const JsonField&, const ServedModel&)>
   void generate(Call& call);
   void run(Job (*read_job)(const JsonField&, const ServedModel&), Call& call);
+  void relay(Call& call);
   void log_near_miss(std::span<const int32_t> prompt, const std::string& salt);
 
   const ServerOptions& options_;
   const AccessPolicy access_;
-  BodyParser bodies_;
+  Allowance& allowance_;
   Metrics metrics_;
   ResponseStore responses_;
   RecentPrompts recent_prompts_;

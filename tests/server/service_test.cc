@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <future>
 
 #include "parallel/rank_group.h"
 #include "support/files.h"
@@ -12,10 +13,18 @@ namespace {
 
 // Sends a head, and keeps the response.
 struct HeadOnlyExchange final : HttpExchange {
-  explicit HeadOnlyExchange(RequestHead request) : head(std::move(request)) {}
+  explicit HeadOnlyExchange(RequestHead sent) : request(std::move(sent)) {}
 
-  RequestHead read_head() override { return head; }
-  std::string read_body() override { throw std::logic_error("the body was read"); }
+  RequestHead head() override { return request; }
+  void with_body(std::function<void(std::string_view)> /*use*/,
+                 std::function<void(std::exception_ptr)> /*then*/) override {
+    throw std::logic_error("the body was read");
+  }
+  void wait(double /*seconds*/, std::function<void()> /*then*/) override {}
+  std::function<void()> waker() override { return {}; }
+  Account& account() override { return memory; }
+  void reserve_response(uint64_t /*bytes*/) override {}
+  bool congested() const override { return false; }
   void add_header(std::string_view /*name*/, std::string_view /*value*/) override {}
   void respond(int code, std::string_view /*content_type*/, std::string_view text) override {
     status = code;
@@ -29,14 +38,17 @@ struct HeadOnlyExchange final : HttpExchange {
   bool surplus() const override { return false; }
   bool out_of_time() const override { return false; }
 
-  RequestHead head;
+  RequestHead request;
+  Allowance allowance{1 << 20};
+  Account memory{allowance};
   int status = 0;
   std::string body;
 };
 
 TEST(Service, WhileTheModelLoadsOnlyThePageIsServed) {
   const ServerOptions options;
-  Service service(options, true);
+  Allowance allowance(1 << 20);
+  Service service(options, true, allowance);
   for (const RequestHead& head : std::vector<RequestHead>{
            {"GET", "/health"}, {"GET", "/v1/models"}, {"POST", "/v1/chat/completions"}}) {
     HeadOnlyExchange exchange(head);
@@ -67,9 +79,12 @@ TEST(Service, AFaultOfTheEngineFailsTheHealthCheckAndLaterRequests) {
   engine_options.threads = 1;
   engine_options.max_model_len = 128;
   engine_options.ranks = &group;
+  std::promise<void> told;
+  engine_options.on_fault = [&] { told.set_value(); };
   Engine engine(testing::source_path("models/demo").string(), engine_options);
   const ServerOptions options;
-  Service service(options, true);
+  Allowance allowance(1 << 20);
+  Service service(options, true, allowance);
   service.start(engine);
   HeadOnlyExchange before({"GET", "/health"});
   service.answer(before);
@@ -77,6 +92,7 @@ TEST(Service, AFaultOfTheEngineFailsTheHealthCheckAndLaterRequests) {
 
   group.broken = true;
   EXPECT_EQ(engine.submit({.prompt = {0}}).next().value_or(Output{}).finish, Finish::kError);
+  EXPECT_EQ(told.get_future().wait_for(std::chrono::minutes(1)), std::future_status::ready);
   for (const RequestHead& head :
        std::vector<RequestHead>{{"GET", "/health"}, {"POST", "/v1/chat/completions"}}) {
     HeadOnlyExchange exchange(head);

@@ -8,6 +8,7 @@
 #include "engine/api/reply_filter.h"
 #include "engine/api/reply_limits.h"
 #include "engine/api/request_checks.h"
+#include "engine/api/request_size.h"
 #include "text/chat/format_choice.h"
 #include "text/chat/prompt_writer.h"
 #include "text/control_tokens.h"
@@ -111,6 +112,10 @@ FrontEnd::Prepared FrontEnd::prepare(Request request) const {
     if (barred > 0 && tools.empty()) limits.banned = tokenizer.find(kDsmlToken);
   }
   check_prompt(request.prompt, sampling.max_tokens != 0, info.vocab_size, info.max_model_len);
+  const auto reserve = [&](uint64_t bytes) {
+    if (request.reserve) request.reserve(bytes);
+  };
+  reserve(choices_bytes(sampling, request.prompt.size()));
   std::optional<ReplyParser> parser;
   if (request.conversation) {
     parser.emplace(tokenizer, info.chat_format, reply_start, request.conversation->tools,
@@ -120,8 +125,10 @@ FrontEnd::Prepared FrontEnd::prepare(Request request) const {
   const Conversation none;
   const Conversation& conversation = request.conversation ? *request.conversation : none;
   if (request.constraint || ReplyConstraint::applies_to(conversation)) {
+    reserve(constraint_bytes(request, info.vocab_size));
     constraint.emplace(trie(), info.eos_token, info.chat_format, conversation, reply_start,
-                       request.constraint);
+                       request.constraint,
+                       [&](size_t steps) { reserve(steps * kBytesPerGrammarStep); });
   }
 
   Prepared prepared;

@@ -1,284 +1,423 @@
 #include "server/http/connection.h"
 
-// Boost 1.74 uses std::exchange without including this.
-#include <utility>
-
 #include <fmt/chrono.h>
+#include <poll.h>
 
+#include <array>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <boost/beast/core/buffers_to_string.hpp>
-#include <boost/beast/core/flat_buffer.hpp>
-#include <boost/beast/http/message.hpp>
-#include <boost/beast/http/parser.hpp>
-#include <boost/beast/http/string_body.hpp>
+#include <optional>
 
-#include "base/error.h"
+#include "base/log.h"
 #include "base/sizes.h"
 #include "server/api_error.h"
-#include "server/http/ascii.h"
+#include "server/http/request_reader.h"
 
 namespace lockstep {
 namespace {
 
-namespace beast = boost::beast;
-namespace http = beast::http;
+namespace asio = boost::asio;
+using Socket = asio::ip::tcp::socket;
+using ErrorCode = boost::system::error_code;
+using Deadline = std::chrono::steady_clock::time_point;
 
-constexpr size_t kMaxHeadSize = 64 * kKiB;
 constexpr size_t kReadSize = 16 * kKiB;
+// How much of the next request is read while one is being answered. Reading shows a client leave.
+constexpr size_t kReadAhead = kKiB;
 // A body must gain this much in each idle timeout, so that a trickle cannot hold a connection.
 constexpr size_t kLeastProgress = 4 * kKiB;
-// All the bodies that are arriving may take as much memory as this many of the largest.
-constexpr uint64_t kLargestBodiesAtOnce = 16;
+constexpr size_t kLargeBody = kMiB;
 // How long a client gets whose connection is about to be closed, in seconds.
 constexpr double kBriefly = 2;
 
-std::string_view view(beast::string_view text) { return {text.data(), text.size()}; }
-
-std::string path_of(std::string_view target) {
-  if (target.starts_with("http://")) {  // As clients write it to a proxy.
-    target.remove_prefix(std::min(target.find('/', sizeof "http://" - 1), target.size()));
-  }
-  target = target.substr(0, target.find('?'));
-  if (target.ends_with('/')) target.remove_suffix(1);
-  return target.empty() ? "/" : std::string(target);
+Deadline deadline_in(double seconds) {
+  return Deadline::clock::now() +
+         std::chrono::duration_cast<Deadline::duration>(std::chrono::duration<double>(seconds));
 }
+
+bool has_passed(Deadline deadline) { return Deadline::clock::now() >= deadline; }
 
 // Without a locale, fmt writes the English names that HTTP asks for.
 std::string http_date() {
   return fmt::format("{:%a, %d %b %Y %H:%M:%S} GMT", fmt::gmtime(std::time(nullptr)));
 }
 
-ApiError head_too_large() {
-  return {431, "headers_too_large",
-          fmt::format("the headers are larger than {}; send fewer", format_size(kMaxHeadSize))};
-}
-
-// One body's part of a shared count of bytes.
-class BodyShare {
+// A state machine. Every event calls advance(), which does all that can be done without waiting and
+// then asks for the next events. Its pending handlers keep it alive.
+class Connection final : public HttpExchange, public std::enable_shared_from_this<Connection> {
  public:
-  explicit BodyShare(std::atomic<uint64_t>& total) : total_(total) {}
-  BodyShare(const BodyShare&) = delete;
-  ~BodyShare() { total_ -= size_; }
-
-  // Returns the new total.
-  uint64_t grow_to(uint64_t size) { return total_ += size - std::exchange(size_, size); }
-
- private:
-  std::atomic<uint64_t>& total_;
-  uint64_t size_ = 0;
-};
-
-class BeastExchange final : public HttpExchange {
- public:
-  // `input` holds what has been received and not parsed, and outlives the request.
-  BeastExchange(Socket& socket, beast::flat_buffer& input, bool surplus, ConnectionContext& context)
-      : socket_(socket), input_(input), surplus_(surplus), context_(context) {
-    parser_.header_limit(kMaxHeadSize);
-    // read_body() applies the limit, once the route and so the shape of the error is known.
-    parser_.body_limit(UINT64_MAX);
+  Connection(Socket socket, bool surplus, ConnectionContext& context, std::shared_ptr<void> ticket)
+      : ticket_(std::move(ticket)),
+        context_(context),
+        surplus_(surplus),
+        strand_(socket.get_executor()),
+        socket_(std::move(socket)),
+        timer_(strand_) {
+    socket_.non_blocking(true);
+    // A token is a small write that must not wait.
+    socket_.set_option(asio::ip::tcp::no_delay(true));
+    enter(Phase::kIdle, patience());
   }
 
-  // False if no request comes.
-  bool await_request() {
-    deadline_ = deadline_in(patience());
-    while (true) {
-      // Some clients end a body with a spare line break.
-      while (input_.size() > 0 && (first_byte() == '\r' || first_byte() == '\n')) input_.consume(1);
-      if (input_.size() > 0) return true;
-      if (receive().value_or(0) == 0) return false;
-    }
+  void start() {
+    asio::post(strand_, [self = shared_from_this()] { self->advance(); });
   }
 
-  // Whether another request may follow.
-  bool reusable() const { return keep_alive_ && ended_ && !lost_; }
-
-  // Closing with unread input resets the connection, and the client could lose the response.
-  void linger() {
-    if (lost_) return;
-    socket_.finish_sending();
-    deadline_ = deadline_in(kBriefly);
-    while (receive().value_or(0) > 0) input_.clear();
+  RequestHead head() override {
+    if (turn_->failure) std::rethrow_exception(turn_->failure);
+    return turn_->reader.head();
   }
 
-  RequestHead read_head() override {
-    deadline_ = deadline_in(patience());
-    while (!parser_.is_header_done()) parse_some();
-    if (parsed_ > kMaxHeadSize) throw head_too_large();
-
-    const auto& request = parser_.get();
-    RequestHead head{std::string(view(request.method_string())), path_of(view(request.target()))};
-    for (const auto& field : request) {
-      head.headers.emplace(lower_case(view(field.name_string())), view(field.value()));
-    }
-    // Beast looks only for a final "chunked", and passes over any other coding.
-    for (auto [field, end] = request.equal_range(http::field::transfer_encoding); field != end;
-         ++field) {
-      if (beast::iequals(field->value(), "chunked")) continue;
-      throw ApiError(400, "invalid_http", "the only Transfer-Encoding supported is chunked");
-    }
-    head_accepted_ = true;
-    return head;
+  void with_body(std::function<void(std::string_view)> use,
+                 std::function<void(std::exception_ptr)> then) override {
+    if (turn_->reader.begin_body()) send("HTTP/1.1 100 Continue\r\n\r\n");
+    turn_->use_body = std::move(use);
+    turn_->then = [this, then = std::move(then)] { then(turn_->failure); };
+    enter(Phase::kBody, patience());
   }
 
-  std::string read_body() override {
-    auto& request = parser_.get();
-    const beast::string_view encoding = request[http::field::content_encoding];
-    if (!encoding.empty() && !beast::iequals(encoding, "identity")) {
-      throw ApiError(415, "unsupported_encoding", "the body is compressed; send it as plain JSON");
-    }
-    check_body_size(parser_.content_length().value_or(0));
-    if (!is_old_http() && beast::iequals(request[http::field::expect], "100-continue")) {
-      send("HTTP/1.1 100 Continue\r\n\r\n");
-    }
-
-    BodyShare share(context_.body_bytes);
-    size_t next_mark = 0;
-    while (!parser_.is_done()) {
-      if (request.body().size() >= next_mark) {
-        deadline_ = deadline_in(patience());
-        next_mark = request.body().size() + kLeastProgress;
-      }
-      parse_some();
-      check_body_size(request.body().size());
-      const uint64_t arriving = share.grow_to(request.body().size());
-      // Small requests go on being served.
-      if (request.body().size() > kReadSize &&
-          arriving / kLargestBodiesAtOnce > context_.options.max_body_size) {
-        throw ApiError(503, "server_busy", "too many large requests are arriving; try again soon");
-      }
-    }
-    return std::move(request.body());
+  void wait(double seconds, std::function<void()> then) override {
+    turn_->then = std::move(then);
+    enter(Phase::kWaiting, seconds);
   }
+
+  std::function<void()> waker() override {
+    return [weak = weak_from_this()] {
+      const std::shared_ptr<Connection> self = weak.lock();
+      if (!self || self->wake_posted_.exchange(true)) return;
+      asio::post(self->strand_, [self] {
+        self->wake_posted_ = false;
+        self->advance();
+      });
+    };
+  }
+
+  Account& account() override { return turn_->account; }
+  void reserve_response(uint64_t bytes) override { turn_->response_claim.resize(bytes); }
 
   void add_header(std::string_view name, std::string_view value) override {
-    response_.set({name.data(), name.size()}, {value.data(), value.size()});
+    turn_->response.set({name.data(), name.size()}, {value.data(), value.size()});
   }
 
   void respond(int status, std::string_view content_type, std::string_view body) override {
     add_header("Content-Length", std::to_string(body.size()));
-    std::string bytes = write_head(status, content_type, true);
-    if (!head_accepted_ || parser_.get().method() != http::verb::head) bytes += body;
-    send(bytes);
-    ended_ = true;
+    send(write_head(status, content_type, true), turn_->reader.wants_only_head() ? "" : body);
+    turn_->ended = true;
   }
 
   void begin(std::string_view content_type) override {
-    if (!is_old_http()) add_header("Transfer-Encoding", "chunked");
+    if (has_chunks()) add_header("Transfer-Encoding", "chunked");
     add_header("X-Accel-Buffering", "no");  // Or nginx would hold the parts back.
-    send(write_head(200, content_type, !is_old_http()));
+    send(write_head(200, content_type, has_chunks()));
   }
 
   void write(std::string_view part) override {
     if (part.empty()) return;
-    send(is_old_http() ? std::string(part) : fmt::format("{:x}\r\n{}\r\n", part.size(), part));
+    if (!has_chunks()) return send(part);
+    send(fmt::format("{:x}\r\n", part.size()), part, "\r\n");
   }
 
   void end() override {
-    if (!is_old_http()) send("0\r\n\r\n");
-    ended_ = true;
+    if (has_chunks()) send("0\r\n\r\n");
+    turn_->ended = true;
   }
 
-  bool begun() const override { return begun_; }
-  Peer peer() const override { return lost_ ? Peer::kGone : socket_.peer(); }
+  bool begun() const override { return turn_->begun; }
+  bool congested() const override { return !output_.empty(); }
+  Peer peer() const override {
+    if (lost_) return Peer::kGone;
+    return input_ended_ ? Peer::kFinishedSending : Peer::kOpen;
+  }
   bool surplus() const override { return surplus_; }
-  bool out_of_time() const override { return context_.out_of_time.raised(); }
+  bool out_of_time() const override { return context_.out_of_time; }
 
  private:
+  enum class Phase {
+    kIdle,       // between requests
+    kHead,       // reading it
+    kBody,       // reading it
+    kWorking,    // another thread has the turn
+    kWaiting,    // the handler called wait()
+    kFlushing,   // the handler is done
+    kLingering,  // Closing with unread input resets the connection, and could lose the response.
+    kClosed,
+  };
+
+  // What belongs to one request. An idle connection has none.
+  struct Turn {
+    explicit Turn(ConnectionContext& context)
+        : account(context.allowance),
+          reader(context.options.max_body_size, context.body_bytes, account) {}
+
+    Account account;
+    Claim response_claim{account, "for its response; ask for less"};
+    RequestReader reader;
+    size_t next_mark = 0;  // the size of the body at which it earns more time
+    std::exception_ptr failure;
+    std::function<void(std::string_view)> use_body;
+    std::function<void()> then;
+
+    boost::beast::http::fields response;
+    bool begun = false;
+    bool ended = false;
+    bool keep_alive = false;
+  };
+
   double patience() const { return surplus_ ? kBriefly : context_.options.idle_timeout; }
-  char first_byte() const { return *static_cast<const char*>(input_.data().data()); }
-  // HTTP/1.0 has no chunks: closing the connection ends a response in parts.
-  bool is_old_http() const { return head_accepted_ && parser_.get().version() < 11; }
+  bool has_chunks() const { return !turn_->reader.is_old_http(); }
 
-  std::optional<size_t> receive() {
-    const std::span<char> space(static_cast<char*>(input_.prepare(kReadSize).data()), kReadSize);
-    const std::optional<size_t> count = socket_.receive(space, deadline_, context_.closing);
-    input_.commit(count.value_or(0));
-    return count;
+  void enter(Phase phase, double seconds) {
+    phase_ = phase;
+    deadline_ = deadline_in(seconds);
   }
 
-  size_t put_input(beast::error_code& error) try {
-    return parser_.put(input_.data(), error);
-  } catch (const std::length_error&) {
-    throw head_too_large();  // Beast throws at a field of 64 KiB, which a trailer can reach.
+  void advance() try {
+    if (phase_ == Phase::kClosed) return;
+    if (congested() && (out_of_time() || has_passed(send_deadline_))) lose();
+    if (phase_ == Phase::kWaiting) resume();
+    while (proceed()) continue;
+    if (phase_ != Phase::kClosed) await_events();
+  } catch (const std::exception& error) {
+    log_warning("dropped a connection: {}", error.what());
+    close();
   }
 
-  // Parses the head or the next piece of the body, receiving until there is one.
-  void parse_some() {
-    while (true) {
-      beast::error_code error = http::error::need_more;
-      if (input_.size() > 0) {
-        const size_t used = put_input(error);
-        input_.consume(used);
-        parsed_ += used;
-      }
-      if (!error) return;
-      // Beast's limit counts neither the fields already parsed nor a chunk's own headers.
-      const size_t pending = input_.size() + (parser_.is_header_done() ? 0 : parsed_);
-      if (error != http::error::need_more && error != http::error::header_limit) {
-        throw ApiError(400, "invalid_http", "the request is not valid HTTP: " + error.message());
-      }
-      if (error == http::error::header_limit || pending > kMaxHeadSize) throw head_too_large();
-      receive_rest();
+  // Whether the phase has changed.
+  bool proceed() {
+    const Phase before = phase_;
+    if (phase_ == Phase::kIdle) {
+      await_request();
+    } else if (phase_ == Phase::kHead) {
+      read_head();
+    } else if (phase_ == Phase::kBody) {
+      read_body();
+    } else if (phase_ == Phase::kFlushing && !congested()) {
+      end_turn();
+    } else if (phase_ == Phase::kLingering) {
+      input_.clear();
+      if (no_more_input()) close();
     }
+    return phase_ != before;
   }
 
-  void receive_rest() {
-    const std::optional<size_t> count = receive();
-    if (count == 0U) throw ApiError(400, "incomplete_request", "the request ends too soon");
-    if (count) return;
-    if (context_.closing.raised()) throw stopping_error();
+  bool no_more_input() const { return input_ended_ || context_.closing || has_passed(deadline_); }
+
+  void await_request() {
+    // Some clients end a body with a spare line break.
+    input_.erase(0, input_.find_first_not_of("\r\n"));
+    if (!input_.empty()) {
+      turn_ = std::make_unique<Turn>(context_);
+      return enter(Phase::kHead, patience());
+    }
+    input_.shrink_to_fit();
+    if (no_more_input()) close();
+  }
+
+  void expect_more_input() const {
+    if (!no_more_input()) return;
+    if (input_ended_) throw ApiError(400, "incomplete_request", "the request ends too soon");
+    if (context_.closing) throw stopping_error();
     throw ApiError(408, "request_timeout",
                    fmt::format("the request did not arrive within {} s", patience()));
   }
 
-  void check_body_size(uint64_t size) const {
-    if (size <= context_.options.max_body_size) return;
-    throw ApiError(413, "request_too_large",
-                   fmt::format("the body is larger than {}; send less, or raise --max-body-size",
-                               format_size(context_.options.max_body_size)));
+  void read_head() {
+    try {
+      if (!turn_->reader.read_head(input_)) return expect_more_input();
+    } catch (const std::exception&) {
+      turn_->failure = std::current_exception();
+    }
+    phase_ = Phase::kFlushing;
+    context_.handler(*this);
+  }
+
+  void read_body() {
+    RequestReader& reader = turn_->reader;
+    try {
+      if (reader.read_body(input_)) return work_on_body();
+      if (reader.body_size() >= turn_->next_mark) {
+        enter(Phase::kBody, patience());
+        turn_->next_mark = reader.body_size() + kLeastProgress;
+      }
+      return expect_more_input();
+    } catch (const std::exception&) {
+      turn_->failure = std::current_exception();
+    }
+    reader.drop_body();
+    resume();
+  }
+
+  void work_on_body() {
+    input_.shrink_to_fit();
+    const bool large = turn_->reader.body_size() > kLargeBody;
+    asio::post(large ? context_.large_bodies : context_.small_bodies, [self = shared_from_this()] {
+      Turn& turn = *self->turn_;
+      try {
+        if (self->out_of_time()) throw stopping_error();
+        turn.use_body(turn.reader.body());
+      } catch (const std::exception&) {
+        turn.failure = std::current_exception();
+      }
+      asio::post(self->strand_, [self] {
+        if (self->phase_ != Phase::kWorking) return;
+        self->phase_ = Phase::kWaiting;
+        self->turn_->reader.drop_body();
+        self->advance();
+      });
+    });
+    phase_ = Phase::kWorking;
+  }
+
+  void resume() {
+    phase_ = Phase::kFlushing;
+    std::exchange(turn_->then, {})();
+  }
+
+  void end_turn() {
+    const bool reusable = turn_->keep_alive && turn_->ended;
+    turn_.reset();
+    if (lost_) return close();
+    if (reusable) return enter(Phase::kIdle, patience());
+    ErrorCode ignored;
+    socket_.shutdown(Socket::shutdown_send, ignored);
+    enter(Phase::kLingering, kBriefly);
+  }
+
+  void close() {
+    phase_ = Phase::kClosed;
+    ErrorCode ignored;
+    socket_.close(ignored);
+    timer_.cancel();
+  }
+
+  void lose() {
+    lost_ = input_ended_ = true;
+    drop_output();
+  }
+
+  void drop_output() {
+    std::string().swap(output_);
+    sent_ = 0;
+  }
+
+  bool is_reading() const {
+    return phase_ == Phase::kIdle || phase_ == Phase::kHead || phase_ == Phase::kBody ||
+           phase_ == Phase::kLingering;
+  }
+
+  void await_events() {
+    if (!input_ended_ && (is_reading() || input_.size() < kReadAhead)) {
+      await(Socket::wait_read, awaits_input_, &Connection::receive);
+    } else if (!lost_) {
+      await(Socket::wait_error, awaits_error_, &Connection::check_for_reset);
+    }
+    if (congested()) await(Socket::wait_write, awaits_room_, &Connection::flush);
+
+    Deadline next = is_reading() || phase_ == Phase::kWaiting ? deadline_ : Deadline::max();
+    if (congested()) next = std::min(next, send_deadline_);
+    // A timer that is early costs less than setting it for each token.
+    if (next >= timer_set_for_) return;
+    timer_.expires_at(timer_set_for_ = next);
+    timer_.async_wait([self = shared_from_this()](const ErrorCode& cancelled) {
+      if (cancelled) return;
+      self->timer_set_for_ = Deadline::max();
+      self->advance();
+    });
+  }
+
+  void await(Socket::wait_type event, bool& pending, void (Connection::*handle)()) {
+    if (std::exchange(pending, true)) return;
+    socket_.async_wait(event, [self = shared_from_this(), &pending, handle](const ErrorCode&) {
+      pending = false;
+      if (self->phase_ == Phase::kClosed) return;
+      std::invoke(handle, *self);
+      self->advance();
+    });
+  }
+
+  void receive() {
+    std::array<char, kReadSize> space;
+    ErrorCode error;
+    const size_t most = is_reading() ? kReadSize : kReadAhead;
+    input_.append(space.data(), socket_.read_some(asio::buffer(space, most), error));
+    if (error == asio::error::eof) {
+      input_ended_ = true;
+    } else if (error && error != asio::error::would_block) {
+      lose();
+    }
+  }
+
+  // Urgent data ends that wait too. HTTP has none, and it would end every later wait at once.
+  void check_for_reset() {
+    pollfd state = {socket_.native_handle(), POLLPRI, 0};
+    if (poll(&state, 1, 0) > 0) lose();
+  }
+
+  void send(std::string_view first, std::string_view second = "", std::string_view third = "") {
+    if (lost_) return;
+    const bool was_congested = congested();
+    output_.reserve(output_.size() + first.size() + second.size() + third.size());
+    output_.append(first).append(second).append(third);
+    if (was_congested) return;
+    send_deadline_ = deadline_in(patience());
+    flush();
+  }
+
+  void flush() {
+    while (sent_ < output_.size()) {
+      ErrorCode error;
+      sent_ += socket_.write_some(asio::buffer(output_) + sent_, error);
+      if (error == asio::error::would_block && !out_of_time()) return;
+      if (error) return lose();
+      send_deadline_ = deadline_in(patience());
+    }
+    drop_output();
   }
 
   std::string write_head(int status, std::string_view content_type, bool delimited) {
-    begun_ = true;
-    keep_alive_ = delimited && head_accepted_ && parser_.is_done() && parser_.keep_alive() &&
-                  !surplus_ && !context_.closing.raised();
+    turn_->begun = true;
+    turn_->keep_alive =
+        delimited && turn_->reader.allows_another() && !surplus_ && !context_.closing;
     add_header("Date", http_date());
     add_header("Content-Type", content_type);
-    add_header("Connection", keep_alive_ ? "keep-alive" : "close");
-    const http::fields::writer writer(response_, 11, status);
-    return beast::buffers_to_string(writer.get());
+    add_header("Connection", turn_->keep_alive ? "keep-alive" : "close");
+    const boost::beast::http::fields::writer writer(turn_->response, 11, status);
+    return boost::beast::buffers_to_string(writer.get());
   }
 
-  void send(std::string_view bytes) {
-    lost_ = lost_ || !socket_.send(bytes, patience(), context_.out_of_time);
-  }
-
-  Socket& socket_;
-  beast::flat_buffer& input_;
-  const bool surplus_;
+  const std::shared_ptr<void> ticket_;  // first, so that it goes last
   ConnectionContext& context_;
+  const bool surplus_;
+  const Socket::executor_type strand_;
+  Socket socket_;
+  asio::steady_timer timer_;
+  std::atomic<bool> wake_posted_ = false;
 
-  http::request_parser<http::string_body> parser_;
-  Deadline deadline_;
-  size_t parsed_ = 0;
-  bool head_accepted_ = false;
+  Phase phase_ = Phase::kIdle;
+  Deadline deadline_;  // of the phase
+  Deadline send_deadline_;
+  Deadline timer_set_for_ = Deadline::max();
+  bool awaits_input_ = false;
+  bool awaits_room_ = false;
+  bool awaits_error_ = false;
 
-  http::fields response_;
-  bool begun_ = false;
-  bool ended_ = false;
-  bool keep_alive_ = false;
+  std::unique_ptr<Turn> turn_;
+  std::string input_;  // received and not parsed
+  std::string output_;
+  size_t sent_ = 0;  // of the output
+  bool input_ended_ = false;
   bool lost_ = false;
 };
 
 }  // namespace
 
-void serve_connection(Socket socket, bool surplus, ConnectionContext& context) {
-  beast::flat_buffer input;
-  while (true) {
-    BeastExchange exchange(socket, input, surplus, context);
-    if (!exchange.await_request()) return;
-    context.handler(exchange);
-    if (!exchange.reusable()) return exchange.linger();
-  }
+std::function<void()> open_connection(Socket socket, bool surplus, ConnectionContext& context,
+                                      std::shared_ptr<void> ticket) {
+  const auto connection =
+      std::make_shared<Connection>(std::move(socket), surplus, context, std::move(ticket));
+  connection->start();
+  return connection->waker();
 }
 
 }  // namespace lockstep

@@ -1,32 +1,30 @@
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
-#include <thread>
+#include <memory>
+#include <string>
 
-#include "server/http/connection.h"
+#include "server/http/exchange.h"
+#include "server/server.h"
 
 namespace lockstep {
 
-// Gives each connection a thread, so that no client's parsing, tokenizing or slowness delays
-// another's. The threads sleep while the engine works.
+// Serves any number of connections with a fixed number of threads, which sleep between events.
 class HttpServer {
  public:
-  HttpServer(Listener listener, const ServerOptions& options, Handler handler);
+  // Binds the port. Throws Error.
+  HttpServer(const ServerOptions& options, Allowance& allowance);
   // Closes the port, gives running requests the shutdown timeout, and ends those that remain.
   ~HttpServer();
 
- private:
-  void accept_connections(Listener listener);
-  void admit(Socket socket);
-  void run_connection(Socket socket, bool surplus);
+  // Such as "http://127.0.0.1:8000".
+  std::string url() const;
+  bool is_loopback() const;
 
-  ConnectionContext context_;
-  std::mutex mutex_;
-  std::condition_variable connection_ended_;
-  int regular_ = 0;
-  int surplus_ = 0;
-  std::thread acceptor_;
+  void start(Handler handler);
+
+ private:
+  class Implementation;
+  std::unique_ptr<Implementation> implementation_;
 };
 
 }  // namespace lockstep

@@ -1,51 +1,53 @@
 #include "server/http/request_body.h"
 
-#include <memory>
+#include <algorithm>
 
 #include "base/error.h"
-#include "base/sizes.h"
 #include "server/api_error.h"
+#include "server/footprint.h"
 
 namespace lockstep {
 namespace {
 
-constexpr size_t kLargeBody = kMiB;
 // Twice what the longest context needs as token ids.
 constexpr size_t kMaxValues = size_t{1} << 21;
 
-void check_value_count(std::string_view json) {
-  size_t count = 0;
+JsonShape measure_json(std::string_view json) {
+  JsonShape shape{.bytes = json.size()};
+  size_t string_start = 0;
   bool in_string = false;
   for (size_t at = 0; at < json.size(); ++at) {
     const char c = json[at];
     if (c == '"') {
       in_string = !in_string;
+      if (in_string) {
+        string_start = at;
+        ++shape.nodes;
+      } else {
+        shape.string_bytes += at - string_start;
+        shape.longest_string = std::max(shape.longest_string, at - string_start);
+      }
     } else if (in_string) {
       if (c == '\\') ++at;
-    } else if ((c == ',' || c == '[' || c == '{') && ++count > kMaxValues) {
+    } else if (c == ',' || c == '[' || c == '{') {
+      if (c != ',') ++shape.nodes;
+      if (++shape.values <= kMaxValues) continue;
       throw ApiError(413, "request_too_large",
                      fmt::format("the body holds more than {} JSON values; send less", kMaxValues));
     }
   }
+  return shape;
 }
-
-struct Release {
-  void operator()(std::counting_semaphore<>* semaphore) const { semaphore->release(); }
-};
 
 }  // namespace
 
-void BodyParser::with_body(HttpExchange& exchange,
-                           const std::function<void(const JsonField&)>& use) {
-  const std::string body = exchange.read_body();
+void with_json(std::string_view body, bool tokenizes, Account& account,
+               const std::function<void(const JsonField&)>& use) {
   if (body.empty()) fail("the request has no body; send a JSON object");
-  check_value_count(body);
-
-  std::unique_ptr<std::counting_semaphore<>, Release> turn;
-  if (body.size() > kLargeBody) {
-    large_bodies_.acquire();
-    turn.reset(&large_bodies_);
-  }
+  const JsonShape shape = measure_json(body);
+  Claim claim(account, "to be parsed; send less");
+  claim.resize(parsing_bytes(shape) +
+               (tokenizes ? tokenizing_bytes(shape.string_bytes, shape.longest_string) : 0));
   const JsonDocument document(body, kRequestSource);
   if (!document.root().is_object()) document.root().refuse("must be a JSON object");
   use(document.root());

@@ -1,21 +1,17 @@
 #pragma once
 
 #include <functional>
-#include <semaphore>
+#include <string_view>
 
-#include "server/http/exchange.h"
+#include "server/allowance.h"
 #include "text/json_field.h"
 
 namespace lockstep {
 
-// Parses bodies within bounded memory: a parsed value takes many times the bytes of its text.
-class BodyParser {
- public:
-  // Reads the body, which must be a JSON object, and lends it to `use`. Throws Error.
-  void with_body(HttpExchange& exchange, const std::function<void(const JsonField&)>& use);
-
- private:
-  std::counting_semaphore<> large_bodies_{2};
-};
+// Parses a body, which must be a JSON object, and lends it to `use`. Meanwhile it claims the memory
+// of the parsed value, which is many times that of the text; and if `use` tokenizes the body's
+// strings, also what that takes. Throws Error and NoRoom.
+void with_json(std::string_view body, bool tokenizes, Account& account,
+               const std::function<void(const JsonField&)>& use);
 
 }  // namespace lockstep

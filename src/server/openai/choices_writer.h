@@ -15,6 +15,7 @@ class ChoicesWriter : public ReplyWriter {
 
   ChoicesWriter(Names names, const JsonField& request, const ServedModel& model, int choices);
 
+  Habits habits() const override { return {.keeps_stream = false}; }
   JsonText whole(std::span<const Output> choices, const Usage& total) override;
   void keep_alive(Events& events) override;
   void end(const Usage& total, Events& events) override;

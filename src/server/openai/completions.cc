@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "engine/api/request_size.h"
 #include "server/fields.h"
 #include "server/job_fields.h"
 #include "server/openai/choices_writer.h"
@@ -37,6 +38,19 @@ class CompletionsWriter final : public ChoicesWriter {
         prompts_(std::move(prompts)),
         prompt_scores_(prompts_.size()),
         progress_(choices()) {}
+
+  Habits habits() const override {
+    return {.keeps_stream = false, .writes_by_choice = true, .score_size = prompt_top_ ? 112 : 32};
+  }
+
+  std::string whole_part(std::span<const Output> outputs, size_t index,
+                         const Usage& total) override {
+    // The choices are the last array in the envelope.
+    const std::string frame = whole({}, total).text();
+    const size_t gap = frame.rfind(']');
+    return (index == 0 ? frame.substr(0, gap) : ",") + whole_choice(outputs[index]).text() +
+           (index + 1 == outputs.size() ? frame.substr(gap) : "");
+  }
 
   void begin(const Usage& /*total*/, Events& /*events*/) override {}
 
@@ -73,6 +87,8 @@ class CompletionsWriter final : public ChoicesWriter {
     const size_t prompt_index = output.choice / n_;
     const PromptIds& prompt = prompts_[prompt_index];
     if (!output.prompt_tokens.empty()) prompt_scores_[prompt_index] = output.prompt_tokens;
+    // Prompts are written in turn.
+    if (prompt_index > 0) prompt_scores_[prompt_index - 1] = std::vector<Token>();
     Progress& progress = progress_[output.choice];
     const bool starts = !std::exchange(progress.started, true);
     const bool echoes = starts && echo_;
@@ -176,7 +192,8 @@ PromptIds read_prompt(const JsonField& field, const Frame& frame, const Engine& 
 }
 
 // One prompt, or an array of them.
-std::vector<PromptIds> read_prompts(const JsonField& request, const Engine& engine) {
+std::vector<PromptIds> read_prompts(const JsonField& request, const ServedModel& model) {
+  const Engine& engine = model.engine;
   const JsonField field = request["prompt"];
   std::vector<JsonField> items = field.is_array() ? field.items() : std::vector<JsonField>();
   if (items.empty() || !(items.front().is_string() || items.front().is_array())) items = {field};
@@ -187,6 +204,7 @@ std::vector<PromptIds> read_prompts(const JsonField& request, const Engine& engi
   if (items.size() > 1 && items.size() * frame.after.size() > kMaxBatchSettings) {
     field.refuse("holds too many prompts for so long a suffix; send smaller batches");
   }
+  model.reserve(items.size() * frame.after.size() * 2 * sizeof(int32_t));
   std::vector<PromptIds> prompts;
   prompts.reserve(items.size());
   try {
@@ -231,12 +249,14 @@ Sampling read_completions_sampling(const JsonField& request, const ServedModel& 
 }
 
 // Each prompt of a batch gets a copy of the settings, so a small body could take much memory.
-void check_batch_size(const JsonField& field, size_t prompts, const Sampling& sampling) {
+void check_batch_size(const JsonField& field, size_t prompts, const Sampling& sampling,
+                      const ServedModel& model) {
   size_t entries = sampling.logit_bias.size() + sampling.stop_token_ids.size();
   for (const std::string& stop : sampling.stop) entries += stop.size();
   if (prompts > 1 && prompts * entries > kMaxBatchSettings) {
     field.refuse("holds too many prompts for so many biases and stops; send smaller batches");
   }
+  model.reserve(prompts * (sizeof(Request) + sampling_bytes(sampling)));
 }
 
 }  // namespace
@@ -244,9 +264,9 @@ void check_batch_size(const JsonField& field, size_t prompts, const Sampling& sa
 Job completions_job(const JsonField& request, const ServedModel& model) {
   Job job;
   const Sampling sampling = read_completions_sampling(request, model);
-  std::vector<PromptIds> prompts = read_prompts(request, model.engine);
+  std::vector<PromptIds> prompts = read_prompts(request, model);
   truncate_prompts(request, sampling, model.engine.info(), prompts);
-  check_batch_size(request["prompt"], prompts.size(), sampling);
+  check_batch_size(request["prompt"], prompts.size(), sampling, model);
   for (const PromptIds& prompt : prompts) {
     job.requests.push_back({.prompt = prompt, .sampling = sampling});
   }

@@ -31,6 +31,8 @@ class ResponseStore {
   explicit ResponseStore(uint64_t capacity) : capacity_(capacity) {}
 
   uint64_t capacity() const { return capacity_; }
+  // Before the first put().
+  void set_capacity(uint64_t bytes) { capacity_ = bytes; }
   // `id` must be new. An entry beyond the capacity is not kept.
   void put(const std::string& id, Entry entry);
   // Null if there is none.
@@ -49,7 +51,7 @@ class ResponseStore {
   Handle find(const std::string& id, bool is_response);
   void erase(const std::string& id);
 
-  const uint64_t capacity_;
+  uint64_t capacity_;
   std::mutex mutex_;
   std::list<Slot> slots_;  // the last used first
   std::map<std::string, std::list<Slot>::iterator> by_id_;

@@ -105,7 +105,8 @@ bool ReplyConstraint::applies_to(const Conversation& conversation) {
 
 ReplyConstraint::ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t eos_token,
                                  ChatFormat format, const Conversation& conversation,
-                                 ReplyStart start, const std::optional<OutputConstraint>& output) {
+                                 ReplyStart start, const std::optional<OutputConstraint>& output,
+                                 const std::function<void(size_t)>& meter) {
   const auto grammar = std::make_shared<Grammar>();
   grammar->eos_token = eos_token;
   grammar->format = format;
@@ -116,6 +117,7 @@ ReplyConstraint::ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t 
   grammar->several_calls = conversation.parallel_tool_calls;
   Budget budget(kStepsPerRequest,
                 "is too intricate to enforce beside the request's other schemas; send fewer");
+  budget.report_to(meter);
   blame("tools", [&] {
     for (const Tool& tool : conversation.tools)
       grammar->tools[tool.name] = compile_tool(tool, &budget);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,10 +25,11 @@ class ReplyConstraint {
   static bool applies_to(const Conversation& conversation);
 
   // Compiles the conversation's schemas and `output`. A raw prompt has an empty conversation.
-  // Throws RequestError.
+  // `meter` is told of the work, as by a Budget. Throws RequestError.
   ReplyConstraint(std::shared_ptr<const TokenTrie> trie, int32_t eos_token, ChatFormat format,
                   const Conversation& conversation, ReplyStart start,
-                  const std::optional<OutputConstraint>& output = {});
+                  const std::optional<OutputConstraint>& output = {},
+                  const std::function<void(size_t steps)>& meter = {});
 
   // Returns false, and changes nothing, if the token is not allowed.
   bool accept(int32_t token);

@@ -22,9 +22,11 @@ inline void set_bit(TokenMask& mask, int32_t token) { mask[token / 32] |= 1U << 
 // The plain tokens that states of patterns were found to accept. It only saves work: no mask
 // depends on what it holds. Threads may share it, and the patterns must outlive it.
 class PatternMasks {
+ public:
+  static constexpr size_t kMaxMasks = 256;
+
  private:
   friend class TokenTrie;
-  static constexpr size_t kMaxMasks = 256;
 
   std::mutex mutex_;
   std::map<TextMatcher::Outlook, TokenMask> masks_;
