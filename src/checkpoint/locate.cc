@@ -22,7 +22,8 @@ namespace fs = std::filesystem;
 
 std::string environment(const char* name) {
   const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
+  const std::string text = value != nullptr ? value : "";
+  return text.substr(0, text.find_last_not_of("\r\n") + 1);  // from an environment file
 }
 
 // As Python's expanduser: `~` and `~USER`. A service may run without HOME.

@@ -11,6 +11,7 @@
 #include "cli/flags.h"
 #include "cli/launcher.h"
 #include "cli/on_ranks.h"
+#include "cli/settings.h"
 #include "cli/terminal.h"
 #include "cli/version.h"
 #include "cli/vllm_flags.h"
@@ -213,13 +214,19 @@ void add_serve(Flags flags, ServeArguments& arguments) {
   constexpr double kDay = 86400;
   ServerOptions& server = arguments.server;
   arguments.model.follows_nodes = true;
-  flags.text("--host", "ADDRESS", server.host, "Where to listen (127.0.0.1)");
+  const auto filled_text = [&](const char* name, const char* type, std::string& value,
+                               const char* help) {
+    flags.custom(name, type, help, [&value](const std::string& typed) {
+      if (typed.empty()) fail("it is empty. Give a value, or leave the flag out.");
+      value = typed;
+    });
+  };
+  filled_text("--host", "ADDRESS", server.host, "Where to listen (127.0.0.1)");
   flags.number("--port", server.port, 0, 65535, "0 picks a free one (8000)");
-  flags.custom("--api-key", "KEY", "What clients must send ($LOCKSTEP_API_KEY, or none)",
-               [&server](const std::string& typed) {
-                 if (typed.empty()) fail("it is empty. Give a key, or leave the flag out.");
-                 server.api_key = typed;
-               });
+  filled_text("--api-key", "KEY", server.api_key,
+              "What clients must send ($LOCKSTEP_API_KEY, or none)");
+  filled_text("--api-key-file", "FILE", arguments.api_key_file,
+              "A file that holds the key ($LOCKSTEP_API_KEY_FILE)");
   flags.texts("--allowed-origins", "ORIGIN", server.allowed_origins,
               "Let this site's pages use the server, or * for all; may be repeated");
   flags.text("--served-model-name", "NAME", server.served_model_name,
@@ -422,7 +429,7 @@ int run_command_line(int argc, const char* const* argv) {
   }
   std::vector<std::string> words;
   try {
-    words = translate_vllm_flags(given);
+    words = translate_vllm_flags(clean_serve_words(given));
   } catch (const Error& error) {
     fmt::print(stderr, "{}\n", error.what());
     return kUsageStatus;

@@ -67,6 +67,7 @@ int run_chat(const ChatArguments& arguments);
 struct ServeArguments {
   ModelArguments model;
   ServerOptions server;
+  std::string api_key_file;
 };
 int run_serve(const ServeArguments& arguments);
 

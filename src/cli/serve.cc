@@ -1,7 +1,6 @@
-#include <cstdlib>
-
 #include "checkpoint/gguf/gguf_set.h"
 #include "cli/commands.h"
+#include "cli/settings.h"
 
 namespace lockstep {
 namespace {
@@ -20,10 +19,7 @@ int run_serve(const ServeArguments& arguments) {
   const std::string model = arguments.model.resolve();
   ServerOptions options = arguments.server;
   if (options.served_model_name.empty()) options.served_model_name = default_name(model);
-  if (const char* key = std::getenv("LOCKSTEP_API_KEY");
-      key != nullptr && options.api_key.empty()) {
-    options.api_key = key;
-  }
+  options.api_key = find_api_key(options.api_key, arguments.api_key_file);
   run_server(options, [&](std::function<void()> on_fault) {
     Options engine_options = arguments.model.options;
     engine_options.on_fault = std::move(on_fault);

@@ -26,8 +26,11 @@ std::string local_identity(const Checkpoint& checkpoint) {
 
 fs::path memo_folder(const Options& options) {
   if (!options.cache_dir.empty()) return options.cache_dir;
-  if (const char* cache = std::getenv("XDG_CACHE_HOME")) return fs::path(cache) / "lockstep";
-  if (const char* home = std::getenv("HOME")) return fs::path(home) / ".cache/lockstep";
+  for (const auto& [variable, below] :
+       {std::pair{"XDG_CACHE_HOME", "lockstep"}, {"HOME", ".cache/lockstep"}}) {
+    const char* folder = std::getenv(variable);
+    if (folder != nullptr && *folder == '/') return fs::path(folder) / below;
+  }
   return {};
 }
 
