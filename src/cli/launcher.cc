@@ -97,8 +97,13 @@ class StreamMessage {
   ::setenv("OMPI_MCA_pml", "ob1", 0);
   ::setenv("OMPI_MCA_btl", "^tcp,openib,ofi,uct,usnic", 0);
   ::setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 0);
+  ::setenv("OMPI_MCA_smsc", "^cma,knem,xpmem", 0);  // The same, from Open MPI 5 on.
   // All ranks are local, so a missing ssh does not matter.
   ::setenv("OMPI_MCA_plm_rsh_agent", "false", 0);
+  ::setenv("PRTE_MCA_plm_ssh_agent", "false", 0);
+  // A rank that fails has said why. Open MPI 5 has no --quiet.
+  ::setenv("OMPI_MCA_orte_execute_quiet", "1", 0);
+  ::setenv("PRTE_MCA_prte_execute_quiet", "1", 0);
 
   std::vector<char*> argv;
   argv.reserve(words.size() + 1);
@@ -152,10 +157,14 @@ int launch_ranks(int ranks, const std::vector<std::string>& arguments) {
 
   // The ranks bind themselves. The arguments travel in the environment, because mpirun would read
   // some of them, such as a prompt of ":".
-  std::vector<std::string> words = {
-      "mpirun",  "--allow-run-as-root", "--oversubscribe",
-      "--quiet", "--bind-to",           "none",
-      "-n",      std::to_string(ranks), std::filesystem::read_symlink("/proc/self/exe")};
+  std::vector<std::string> words = {"mpirun",
+                                    "--allow-run-as-root",
+                                    "--oversubscribe",
+                                    "--bind-to",
+                                    "none",
+                                    "-n",
+                                    std::to_string(ranks),
+                                    std::filesystem::read_symlink("/proc/self/exe")};
   for (size_t i = 0; i < arguments.size(); ++i) {
     ::setenv(argument_variable(i).c_str(), arguments[i].c_str(), 1);
   }

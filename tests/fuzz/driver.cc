@@ -1,6 +1,7 @@
 // Usage: fuzz --TARGET [LIBFUZZER_OPTION...] [CORPUS_FOLDER | INPUT_FILE...]
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <csignal>

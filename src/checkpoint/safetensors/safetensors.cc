@@ -1,6 +1,7 @@
 #include "checkpoint/safetensors/safetensors.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

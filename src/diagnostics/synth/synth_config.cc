@@ -1,6 +1,7 @@
 #include "diagnostics/synth/synth_config.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <vector>
 

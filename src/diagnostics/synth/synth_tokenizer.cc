@@ -1,6 +1,7 @@
 #include "diagnostics/synth/synth_tokenizer.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <string_view>
