@@ -1,0 +1,181 @@
+"""Measures a server's peak memory, idle connections and answer to SIGTERM, on the demo model.
+
+Usage: python3 tools/server_load.py build/lockstep [memory|idle|stop]...
+"""
+
+import http.client
+import json
+import random
+import re
+import resource
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+Body = dict[str, object]
+COMPLETIONS = "/v1/completions"
+CHAT = "/v1/chat/completions"
+MEMORY_MIB = 128
+CLIENTS = 4
+
+
+def ids(count: int, seed: int = 0) -> list[int]:
+    return random.Random(seed).choices(range(2, 400), k=count)
+
+
+class Server:
+    def __init__(self, process: subprocess.Popen[bytes], log: Path) -> None:
+        self.process = process
+        self.log = log
+        self.port = int(self.wait_for(r"Listening on http://\S+:(\d+)")[1])
+
+    def wait_for(self, pattern: str) -> re.Match[str]:
+        while not (found := re.search(pattern, self.log.read_text())):
+            if self.process.poll() is not None:
+                sys.exit(self.log.read_text())
+            time.sleep(0.002)
+        return found
+
+    def status(self, name: str) -> int:
+        """A number from /proc; sizes are in KiB."""
+        text = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(rf"{name}:\s+(\d+)", text)[0])
+
+    def cpu_ticks(self) -> int:
+        return sum(map(int, Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15]))
+
+    def post(self, route: str, body: Body) -> int:
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
+            connection.request("POST", route, json.dumps(body))
+            response = connection.getresponse()
+            while response.read(1 << 20):
+                pass
+            return response.status
+
+    def connect(self) -> socket.socket:
+        return socket.create_connection(("127.0.0.1", self.port))
+
+    def post_and_read_nothing(self, route: str, body: Body) -> socket.socket:
+        text = json.dumps(body)
+        connection = self.connect()
+        connection.sendall(
+            f"POST {route} HTTP/1.1\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
+        )
+        return connection
+
+
+@contextmanager
+def serve(program: str, *flags: str, wait: bool = True) -> Iterator[Server]:
+    with tempfile.NamedTemporaryFile() as log:
+        command = [program, "serve", "--port", "0", "--threads", "1", *flags]
+        process = subprocess.Popen(command, stderr=log)
+        try:
+            server = Server(process, Path(log.name))
+            if wait:
+                server.wait_for("Ready")
+            yield server
+        finally:
+            process.kill()
+            process.wait()
+
+
+def say(text: str) -> list[Body]:
+    return [{"role": "user", "content": text}]
+
+
+def tools(count: int) -> list[Body]:
+    schema = {"type": "object", "properties": {f"p{i}": {"type": "string"} for i in range(count)}}
+    return [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+
+
+ONE: Body = {"prompt": "a", "max_tokens": 0}
+# Each makes a request of a given scale.
+KINDS: dict[str, tuple[str, Callable[[int], Body]]] = {
+    "a long string": (CHAT, lambda k: {"messages": say("a"), "max_tokens": 1, "x": "a" * 9999 * k}),
+    "many values": (COMPLETIONS, lambda k: ONE | {"x": [{"a": ""}] * 500 * k}),
+    "one word": ("/tokenize", lambda k: {"prompt": "e" * 5000 * k}),
+    "many words": ("/tokenize", lambda k: {"prompt": "a1" * 2500 * k}),
+    "many messages": ("/tokenize", lambda k: {"messages": say("a") * 200 * k}),
+    "a schema": (CHAT, lambda k: {"messages": say("a"), "tools": tools(20 * k), "max_tokens": 1}),
+    "patterns": (COMPLETIONS, lambda k: ONE | {"prompt": ["a"] * k, "regex": "[ab]*a[ab]{12}"}),
+    "stops": (COMPLETIONS, lambda k: ONE | {"prompt": ["a"] * 8 * k, "stop": ["s" * 4000] * 2}),
+    "choices": (COMPLETIONS, lambda k: ONE | {"prompt": [ids(1025)] * k, "n": 32}),
+    "scores": (COMPLETIONS, lambda k: ONE | {"prompt": ids(50 * k), "echo": True, "logprobs": 100}),
+}
+
+
+def measure_memory(program: str) -> None:
+    with serve(program, "--memory", f"{MEMORY_MIB}MiB") as server, ThreadPoolExecutor() as pool:
+
+        def report(name: str) -> None:
+            print(f"{name}: peak {server.status('VmHWM') / 1024:.1f} MiB", flush=True)
+
+        report("at the start")
+        for seed in range(12):
+            server.post(COMPLETIONS, {"prompt": ids(1024, seed), "max_tokens": 1})
+        report("with full steps and restore points")
+        for name, (route, make) in KINDS.items():
+            scale = 4
+            while 200 in list(pool.map(server.post, [route] * CLIENTS, [make(scale)] * CLIENTS)):
+                scale *= 2
+            report(f"{name}, refused at scale {scale}")
+        flood: Body = {"messages": say("a"), "stream": True, "ignore_eos": True, "n": 4}
+        flood |= {"logprobs": True, "top_logprobs": 100}
+        with ExitStack() as stack:
+            for _ in range(CLIENTS):
+                stack.enter_context(server.post_and_read_nothing(CHAT, flood))
+            server.wait_for(r"completion=\d{3,} .*error=(out_of|exceeds)_memory")
+        report("streams that nobody reads")
+
+
+def measure_idle(program: str) -> None:
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    with serve(program, "--max-connections", "4096") as server, ExitStack() as stack:
+        resident, threads = server.status("VmRSS"), server.status("Threads")
+        connections = [stack.enter_context(server.connect()) for _ in range(2000)]
+        time.sleep(1)
+        ticks = server.cpu_ticks()
+        time.sleep(5)
+        print(
+            f"2,000 idle connections: {(server.status('VmRSS') - resident) / 1024:.1f} MiB more,",
+            f"{server.status('Threads') - threads} more threads than {threads},",
+            f"{server.cpu_ticks() - ticks} ticks of CPU in 5 s",
+        )
+        for connection in connections:
+            connection.sendall(b"GET /v1/models HTTP/1.1\r\n\r\n")
+        print(sum(each.recv(12) == b"HTTP/1.1 200" for each in connections), "then got a 200")
+
+
+def measure_stop(program: str) -> None:
+    moments: dict[str, Body | None] = {
+        "loading": None,
+        "a prefill of 60,000 tokens": {"prompt": ids(60_000)},
+        "an endless reply": {"prompt": "a", "max_tokens": 60_000, "ignore_eos": True, "n": 4},
+    }
+    for name, body in moments.items():
+        with ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            flags = ("--cache-dir", folder, "--shutdown-timeout", "1")
+            server = stack.enter_context(serve(program, *flags, wait=body is not None))
+            if body is not None:
+                stack.enter_context(server.post_and_read_nothing(COMPLETIONS, body))
+                time.sleep(1)
+            start = time.monotonic()
+            server.process.terminate()
+            status = server.process.wait()
+            print(f"SIGTERM in {name}: status {status} after {time.monotonic() - start:.2f} s")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    MEASURES = {"memory": measure_memory, "idle": measure_idle, "stop": measure_stop}
+    for chosen in sys.argv[2:] or MEASURES:
+        MEASURES[chosen](sys.argv[1])
