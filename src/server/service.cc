@@ -334,8 +334,8 @@ void Service::run(Job (*read_job)(const JsonField&, const ServedModel&), Call& c
     call.job.writer->note_prompt(generation.first_prompt());
     log_near_miss(generation.first_prompt(), salt);
   };
-  // A conversation is tokenized when it is submitted, and by then has no images.
-  with_body(call, read_job == completions_job, submit, [this, &call] {
+  // A job claims for tokenizing by itself, once it knows which strings are text that may fit.
+  with_body(call, false, submit, [this, &call] {
     call.relay.emplace(call.generation.value(), call.job, call.exchange,
                        options_.keep_alive_interval);
     relay(call);

@@ -141,7 +141,8 @@ def test_an_output_that_does_not_fit_leaves_no_file(tmp_path):
 
 
 def test_a_server_at_its_memory_cap_refuses_a_large_request_and_goes_on(server):
-    with Server() as capped:
+    # By its own count it has room, so it is the system that refuses.
+    with Server("--memory", "4GiB", "--request-memory", "2GiB") as capped:
         assert scored(capped)[0] == scored(server)[0]
         status = Path(f"/proc/{capped.process.pid}/status").read_text()
         cap = 1024 * int(re.search(r"VmSize:\s*(\d+)", status)[1]) + 24 * MIB

@@ -76,7 +76,7 @@ TOO_LARGE = {
     "choices": lambda: {"prompt": ids(40_000), "n": 128},
     "biases": lambda: {"prompt": ["a"] * 1000, "logit_bias": dict.fromkeys(range(1500), 1)},
     "values": lambda: {"prompt": "a", "unknown": [[]] * 500_000},
-    "word": lambda: {"prompt": "a" * 1_000_000},
+    "word": lambda: {"prompt": "a" * 400_000},
     "body": lambda: {"prompt": "a", "unknown": "a" * 30_000_000},
     "grammar": lambda: {"prompt": ["a"] * 64, "regex": "(a|b)*a(a|b){12}"},
 }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "engine/api/request_size.h"
 #include "server/fields.h"
+#include "server/footprint.h"
 #include "server/job_fields.h"
 #include "server/openai/choices_writer.h"
 #include "server/openai/token_scores.h"
@@ -164,13 +165,29 @@ int32_t fim_token(std::string_view name, const JsonField& suffix, const Engine& 
   return tokens.front();
 }
 
+// Tokenizes a request's texts one after the other, within the context and the memory.
+class TextReader {
+ public:
+  explicit TextReader(const ServedModel& model) : model_(model) {}
+
+  PromptIds tokenize(std::string_view text) {
+    check_text_size(text.size(), model_.engine);
+    const size_t before = std::exchange(longest_, std::max(longest_, text.size()));
+    model_.reserve(tokenizing_bytes(text.size(), longest_ - before));
+    return model_.engine.tokenize(text);
+  }
+
+ private:
+  const ServedModel& model_;
+  size_t longest_ = 0;
+};
+
 // The tokens around each prompt, which are none without a suffix.
 struct Frame {
-  Frame(const JsonField& suffix, const Engine& engine) {
+  Frame(const JsonField& suffix, TextReader& texts, const Engine& engine) {
     if (suffix.string_or("").empty()) return;
-    check_text_size(suffix.string().size(), engine);
     before = {fim_token("<｜fim▁begin｜>", suffix, engine)};
-    after = engine.tokenize(suffix.string());
+    after = texts.tokenize(suffix.string());
     after.insert(after.begin(), fim_token("<｜fim▁hole｜>", suffix, engine));
     after.push_back(fim_token("<｜fim▁end｜>", suffix, engine));
   }
@@ -179,11 +196,11 @@ struct Frame {
   PromptIds after;
 };
 
-PromptIds read_prompt(const JsonField& field, const Frame& frame, const Engine& engine) {
+PromptIds read_prompt(const JsonField& field, const Frame& frame, TextReader& texts,
+                      const Engine& engine) {
   if (!field.is_string() && !field.is_array()) field.refuse("must be a string or token ids");
-  if (field.is_string()) check_text_size(field.string().size(), engine);
   PromptIds prompt =
-      field.is_string() ? engine.tokenize(field.string()) : read_token_ids(field, engine.info());
+      field.is_string() ? texts.tokenize(field.string()) : read_token_ids(field, engine.info());
   const bool has_bos = !prompt.empty() && prompt.front() == engine.info().bos_token;
   prompt.insert(prompt.begin() + (has_bos ? 1 : 0), frame.before.begin(), frame.before.end());
   prompt.insert(prompt.end(), frame.after.begin(), frame.after.end());
@@ -200,7 +217,8 @@ std::vector<PromptIds> read_prompts(const JsonField& request, const ServedModel&
   if (items.size() > kMaxPrompts) {
     field.refuse(fmt::format("must hold at most {} prompts", kMaxPrompts));
   }
-  const Frame frame(request["suffix"], engine);
+  TextReader texts(model);
+  const Frame frame(request["suffix"], texts, engine);
   if (items.size() > 1 && items.size() * frame.after.size() > kMaxBatchSettings) {
     field.refuse("holds too many prompts for so long a suffix; send smaller batches");
   }
@@ -208,7 +226,7 @@ std::vector<PromptIds> read_prompts(const JsonField& request, const ServedModel&
   std::vector<PromptIds> prompts;
   prompts.reserve(items.size());
   try {
-    for (const JsonField& item : items) prompts.push_back(read_prompt(item, frame, engine));
+    for (const JsonField& item : items) prompts.push_back(read_prompt(item, frame, texts, engine));
   } catch (const RequestError& error) {
     if (items.size() == 1) throw;
     throw blame_field(error, fmt::format("prompt[{}]", prompts.size()));
