@@ -1,6 +1,6 @@
-"""Writes src/formats/code_books.h from ggml's code books.
+"""Writes src/formats/ggml/code_books.h from ggml's code books.
 
-Usage: python3 tools/make_code_books.py CODEBOOKS.safetensors >src/formats/code_books.h
+Usage: python3 tools/make_code_books.py CODEBOOKS.safetensors >src/formats/ggml/code_books.h
 
 The file holds each book as I8 [entries, values], under its type's name.
 """
@@ -26,7 +26,7 @@ HEAD = """#pragma once
 // Written by tools/make_code_books.py. The code books are ggml's: Copyright (c) 2023-2026 The ggml
 // authors, under the MIT licence in LICENSE-ggml.
 
-#include "formats/code_book.h"
+#include "formats/ggml/code_book.h"
 
 namespace lockstep {
 

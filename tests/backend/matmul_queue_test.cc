@@ -1,4 +1,4 @@
-#include "backend/cpu/matmul_queue.h"
+#include "backend/cpu/matmul/matmul_queue.h"
 
 #include <deque>
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "backend/cpu/matmul_queue.h"
+#include "backend/cpu/matmul/matmul_queue.h"
 #include "backend/weight_loader.h"
 #include "base/file.h"
 #include "kernels/composed.h"

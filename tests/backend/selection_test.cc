@@ -1,4 +1,4 @@
-#include "backend/cpu/selection.h"
+#include "backend/cpu/attention/selection.h"
 
 #include <numeric>
 

@@ -2,7 +2,7 @@
 
 // Random rows of ggml's types, as a GGUF file has them.
 
-#include "formats/ggml_types.h"
+#include "formats/ggml/ggml_types.h"
 #include "formats/stored_row.h"
 #include "kernels/harness.h"
 

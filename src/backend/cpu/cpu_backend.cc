@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/cpu/matmul.h"
+#include "backend/cpu/matmul/matmul.h"
 #include "backend/cpu/row_ops.h"
 
 namespace lockstep {

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "backend/cpu/attention_heads.h"
+#include "backend/cpu/attention/attention_heads.h"
+#include "backend/cpu/attention/indexer.h"
+#include "backend/cpu/attention/output_path.h"
 #include "backend/cpu/head.h"
-#include "backend/cpu/indexer.h"
-#include "backend/cpu/moe.h"
-#include "backend/cpu/output_path.h"
+#include "backend/cpu/moe/moe.h"
 
 namespace lockstep {
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "backend/cpu/attention/kv_cache.h"
 #include "backend/cpu/buffers.h"
 #include "backend/cpu/cpu_weights.h"
-#include "backend/cpu/kv_cache.h"
-#include "backend/cpu/matmul_queue.h"
+#include "backend/cpu/matmul/matmul_queue.h"
 #include "parallel/exchange.h"
 
 namespace lockstep {

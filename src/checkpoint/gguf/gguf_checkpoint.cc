@@ -11,7 +11,7 @@
 #include "checkpoint/gguf/gguf_search.h"
 #include "checkpoint/gguf/gguf_texts.h"
 #include "checkpoint/gguf/gguf_weights.h"
-#include "formats/ggml_types.h"
+#include "formats/ggml/ggml_types.h"
 
 namespace lockstep {
 namespace {

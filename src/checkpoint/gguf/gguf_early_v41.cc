@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "checkpoint/gguf/gguf_names.h"
 #include "checkpoint/gguf/gguf_search.h"
-#include "formats/ggml_types.h"
+#include "formats/ggml/ggml_types.h"
 
 namespace lockstep {
 namespace {

@@ -10,7 +10,7 @@
 #include "base/integers.h"
 #include "base/sizes.h"
 #include "checkpoint/download.h"
-#include "formats/ggml_types.h"
+#include "formats/ggml/ggml_types.h"
 
 namespace lockstep {
 namespace {

@@ -8,7 +8,7 @@ namespace lockstep::LOCKSTEP_ISA {
 
 inline constexpr int kGroupSteps = kGroupCols / 4;
 
-// 32 columns of a panel. The helpers of formats/ggml_block.h have their counterparts here.
+// 32 columns of a panel. The helpers of formats/ggml/ggml_block.h have their counterparts here.
 struct PackedGroup {
   const std::byte* block;  // what 16 stored blocks became
   int group;               // within them

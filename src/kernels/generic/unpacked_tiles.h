@@ -1,6 +1,6 @@
 #pragma once
 
-// The integer tile over UnpackedBlocks. formats/ggml_block.h gives the order of operations.
+// The integer tile over UnpackedBlocks. formats/ggml/ggml_block.h gives the order of operations.
 
 #include "kernels/generic/matmul_tiles.h"
 #include "kernels/generic/unpacked_block.h"
