@@ -130,7 +130,7 @@ def measure_memory(program: str) -> None:
         with ExitStack() as stack:
             for _ in range(CLIENTS):
                 stack.enter_context(server.post_and_read_nothing(CHAT, flood))
-            server.wait_for(r"completion=\d{3,} .*error=(out_of|exceeds)_memory")
+            server.wait_for(r"error=(out_of|exceeds)_memory .*completion=\d{3,} ")
         report("streams that nobody reads")
 
 

@@ -183,7 +183,7 @@ uint64_t program_bytes(const Checkpoint& checkpoint, const Options& options, int
 // What requests get of the memory beyond the least that will do. It grows more slowly than `extra`,
 // so that more memory leaves more for everything else too.
 uint64_t more_for_requests(uint64_t extra) {
-  return std::min({extra / 3, 256 * kMiB + extra / 128, 4 * kGiB});
+  return std::min({extra / 5 * 2, 256 * kMiB + extra / 128, 4 * kGiB});
 }
 
 }  // namespace

@@ -30,6 +30,17 @@ uint64_t parsing_bytes(const JsonShape& shape) {
   return 5 * shape.bytes + 128 * shape.values + 192 * shape.nodes;
 }
 
+uint64_t job_bytes(const Job& job) {
+  uint64_t bytes = 0;
+  for (const Request& request : job.requests) {
+    bytes += 2 * sizeof(int32_t) * request.prompt.size();
+    if (!request.conversation) continue;
+    bytes += 2 * text_size(*request.conversation) +
+             4 * sizeof(Message) * request.conversation->messages.size();
+  }
+  return bytes;
+}
+
 // At worst a text is one word, or each byte is one.
 uint64_t tokenizing_bytes(uint64_t total, uint64_t longest) { return 8 * total + 40 * longest; }
 

@@ -19,6 +19,8 @@ struct JsonShape {
 
 // The parsed value, and the job that is made of it.
 uint64_t parsing_bytes(const JsonShape& shape);
+// What is left of that once the parsed value is gone, with a copy of the messages.
+uint64_t job_bytes(const Job& job);
 // Of texts that are tokenized one after the other.
 uint64_t tokenizing_bytes(uint64_t total, uint64_t longest);
 // The size of all its texts.

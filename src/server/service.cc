@@ -152,26 +152,31 @@ void Service::advance(Call& call, const std::function<void()>& step) {
 }
 
 // `use` runs on a thread for long work, and `then` is the call's next step.
-void Service::with_body(Call& call, bool tokenizes, std::function<void(const JsonField&)> use,
+void Service::with_body(Call& call, std::function<void(std::string_view)> use,
                         std::function<void()> then) {
   call.model.emplace(model()).reserve = [&call](uint64_t bytes) { call.reading.grow(bytes); };
   call.exchange.with_body(
-      [this, &call, tokenizes, use = std::move(use)](std::string_view text) {
-        with_json(text, tokenizes, call.exchange.account(), [&](const JsonField& body) {
-          if (call.record.route.starts_with("/v1/responses")) {
-            // What is stored is read as if it had been sent, and is stored again with the reply.
-            const uint64_t stored = stored_size(body, responses_);
-            call.reading.grow(12 * stored + (tokenizes ? tokenizing_bytes(stored, stored) : 0));
-            call.history.resize(json_bytes(text.size() + stored));
-          }
-          use(body);
-        });
+      [&call, use = std::move(use)](std::string_view text) {
+        use(text);
         call.reading.resize(0);
       },
       [this, kept = call.shared_from_this(), then = std::move(then)](std::exception_ptr failure) {
         advance(*kept, [&] { failure ? std::rethrow_exception(std::move(failure)) : then(); });
       });
   call.continues = true;
+}
+
+void Service::parse(Call& call, std::string_view text, bool tokenizes,
+                    const std::function<void(const JsonField&)>& use) {
+  with_json(text, tokenizes, call.exchange.account(), [&](const JsonField& body) {
+    if (call.record.route.starts_with("/v1/responses")) {
+      // What is stored is read as if it had been sent, and is stored again with the reply.
+      const uint64_t stored = stored_size(body, responses_);
+      call.reading.grow(12 * stored + (tokenizes ? tokenizing_bytes(stored, stored) : 0));
+      call.history.resize(json_bytes(text.size() + stored));
+    }
+    use(body);
+  });
 }
 
 void Service::conclude(Call& call) {
@@ -311,12 +316,12 @@ void Service::show(Call& call) {
 
 template <JsonText (*reply_to)(const JsonField&, const ServedModel&)>
 void Service::query(Call& call) {
-  const auto work = [&call](const JsonField& body) {
-    call.reply = reply_to(body, call.model.value());
+  const auto work = [this, &call](std::string_view text) {
+    parse(call, text, true,
+          [&](const JsonField& body) { call.reply = reply_to(body, call.model.value()); });
     call.exchange.reserve_response(2 * call.reply.text().size());
   };
-  with_body(call, true, work,
-            [&call] { call.exchange.respond(200, kJsonType, call.reply.text()); });
+  with_body(call, work, [&call] { call.exchange.respond(200, kJsonType, call.reply.text()); });
 }
 
 template <Job (*read_job)(const JsonField&, const ServedModel&)>
@@ -325,17 +330,20 @@ void Service::generate(Call& call) {
 }
 
 void Service::run(Job (*read_job)(const JsonField&, const ServedModel&), Call& call) {
-  const auto submit = [this, &call, read_job](const JsonField& body) {
-    body["model"].string_or("");  // Any name means the one model.
+  const auto submit = [this, &call, read_job](std::string_view text) {
     const ServedModel& served = call.model.value();
-    call.job = read_job(body, served);
+    // A job claims for tokenizing by itself, once it knows which strings are text that may fit.
+    parse(call, text, false, [&](const JsonField& body) {
+      body["model"].string_or("");  // Any name means the one model.
+      call.job = read_job(body, served);
+    });
+    call.reading.grow(job_bytes(call.job));
     const std::string salt = call.job.requests.front().cache_salt;
     const Generation& generation = call.generation.emplace(served.engine, call.job, call.exchange);
     call.job.writer->note_prompt(generation.first_prompt());
     log_near_miss(generation.first_prompt(), salt);
   };
-  // A job claims for tokenizing by itself, once it knows which strings are text that may fit.
-  with_body(call, false, submit, [this, &call] {
+  with_body(call, submit, [this, &call] {
     call.relay.emplace(call.generation.value(), call.job, call.exchange,
                        options_.keep_alive_interval);
     relay(call);

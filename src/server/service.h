@@ -29,8 +29,9 @@ class Service {
 
   void advance(Call& call, const std::function<void()>& step);
   void conclude(Call& call);
-  void with_body(Call& call, bool tokenizes, std::function<void(const JsonField&)> use,
-                 std::function<void()> then);
+  void with_body(Call& call, std::function<void(std::string_view)> use, std::function<void()> then);
+  void parse(Call& call, std::string_view text, bool tokenizes,
+             const std::function<void(const JsonField&)>& use);
   void share_out(uint64_t memory);
 
   static const Route& find_route(Call& call);

@@ -70,13 +70,21 @@ def test_a_batch_is_scored_as_its_prompts_are_alone(tight):
         assert choice | {"index": 0} == alone
 
 
+def test_a_batch_of_an_evaluation_fits_a_small_budget():
+    batch = {"prompt": [ids(2000, seed) for seed in range(16)], "echo": True, "logprobs": 20}
+    # The first keep-alive brings the status, so the batch need not be run to its end.
+    with Server("--memory", f"{MEMORY_MIB}MiB", "--keep-alive-interval", 0.01) as server:
+        with server.open(COMPLETIONS, batch | {"max_tokens": 0}) as response:
+            assert response.status == 200
+
+
 TOO_LARGE = {
     "scores": lambda: {"prompt": ids(30_000), "echo": True, "logprobs": 100},
     "tokens": lambda: endless(n=128),
     "choices": lambda: {"prompt": ids(40_000), "n": 128},
     "biases": lambda: {"prompt": ["a"] * 1000, "logit_bias": dict.fromkeys(range(1500), 1)},
     "values": lambda: {"prompt": "a", "unknown": [[]] * 500_000},
-    "word": lambda: {"prompt": "a" * 400_000},
+    "word": lambda: {"prompt": "a" * 500_000},
     "body": lambda: {"prompt": "a", "unknown": "a" * 30_000_000},
     "grammar": lambda: {"prompt": ["a"] * 64, "regex": "(a|b)*a(a|b){12}"},
 }
@@ -105,7 +113,7 @@ def test_a_stream_that_nobody_reads_ends_when_its_memory_does():
 
 
 def test_large_requests_wait_for_each_others_memory_and_small_ones_do_not(tight):
-    large = endless(prompt=ids(10_000), n=128, stream=True)
+    large = endless(prompt=ids(11_000), n=128, stream=True)
     with tight.occupied(), tight.streaming(COMPLETIONS, large):
         with tight.open(COMPLETIONS, large) as response:
             assert (response.status, "Retry-After" in response.headers) == (503, True)
