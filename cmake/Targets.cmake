@@ -8,6 +8,10 @@ function(lockstep_configure target)
   # A fused multiply-add that the compiler chose would change bits between instruction sets.
   target_compile_options(${target} PRIVATE
     -ffp-contract=off -fno-fast-math -fno-math-errno -Wall -Wextra -Wshadow)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+    # It takes a reference into a JsonDocument for one into the temporary field that returned it.
+    target_compile_options(${target} PRIVATE -Wno-dangling-reference)
+  endif()
   if(NOT PROJECT_IS_TOP_LEVEL)
     # A parent that names no build type would get kernels too slow to use.
     target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O3>)

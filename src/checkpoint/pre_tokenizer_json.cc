@@ -1,6 +1,6 @@
 #include "checkpoint/pre_tokenizer_json.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <string_view>

@@ -1,6 +1,6 @@
 #include "cli/bench_profile.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 

@@ -1,6 +1,6 @@
 #include "cli/version.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "kernels/kernels.h"
 #include "parallel/mpi/mpi_group.h"

@@ -1,6 +1,6 @@
 #include "server/generation.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

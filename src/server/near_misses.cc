@@ -1,6 +1,6 @@
 #include "server/near_misses.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <iterator>

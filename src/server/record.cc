@@ -1,6 +1,6 @@
 #include "server/record.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string_view>
 

@@ -1,6 +1,6 @@
 #include "text/python_json.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace lockstep {
 

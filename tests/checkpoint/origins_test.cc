@@ -1,6 +1,6 @@
 #include "checkpoint/origins.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 

@@ -1,6 +1,6 @@
 #include "checkpoint/safetensors/safetensors.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -1,6 +1,6 @@
 // `lockstep verify` finds faults that are planted in front of the back end and the disk cache.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 #include <regex>

@@ -2,7 +2,7 @@
 
 // The set-up that the engine's tests share. They reach the model only through what is here.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <random>
 #include <unordered_map>

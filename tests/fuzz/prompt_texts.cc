@@ -2,7 +2,7 @@
 
 #include "text/chat/prompt_texts.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "fuzz/target.h"
 #include "text/chat/prompt_format.h"

@@ -1,7 +1,7 @@
 // An input is a tokenizer.json, a NUL and a text. The word BYTES in the file stands for the 256
 // entries that every vocabulary needs. Without a file, the demo model's tokenizer is used.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <optional>
 

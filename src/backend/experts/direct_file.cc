@@ -1,7 +1,7 @@
 #include "backend/experts/direct_file.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 namespace lockstep {

@@ -1,6 +1,6 @@
 #include "checkpoint/safetensors/layout.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "server/openai/token_scores.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>
