@@ -73,9 +73,9 @@ def test_a_batch_is_scored_as_its_prompts_are_alone(tight):
 def test_a_batch_of_an_evaluation_fits_a_small_budget():
     batch = {"prompt": [ids(2000, seed) for seed in range(16)], "echo": True, "logprobs": 20}
     # The first keep-alive brings the status, so the batch need not be run to its end.
-    with Server("--memory", f"{MEMORY_MIB}MiB", "--keep-alive-interval", 0.01) as server:
-        with server.open(COMPLETIONS, batch | {"max_tokens": 0}) as response:
-            assert response.status == 200
+    flags = ("--memory", f"{MEMORY_MIB}MiB", "--keep-alive-interval", 0.01)
+    with Server(*flags) as server, server.open(COMPLETIONS, batch | {"max_tokens": 0}) as response:
+        assert response.status == 200
 
 
 TOO_LARGE = {
