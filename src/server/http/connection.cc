@@ -337,7 +337,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   }
 
   void receive() {
-    std::array<char, kReadSize> space;
+    std::array<char, kReadSize> space{};
     ErrorCode error;
     const size_t most = is_reading() ? kReadSize : kReadAhead;
     input_.append(space.data(), socket_.read_some(asio::buffer(space, most), error));
