@@ -7,6 +7,16 @@
 #include "text/chat/tokenize_request.h"
 
 namespace lockstep {
+namespace {
+
+// Claims by the texts and not by the body, most of which may be images that are left out.
+size_t count_prompt_tokens(const Conversation& conversation, const ServedModel& model) {
+  const uint64_t size = text_size(conversation);
+  model.reserve(tokenizing_bytes(size, size));
+  return model.engine.tokenize(conversation).size();
+}
+
+}  // namespace
 
 JsonText answer_tokenize(const JsonField& request, const ServedModel& model) {
   const std::vector<int32_t> tokens =
@@ -28,14 +38,14 @@ JsonText answer_detokenize(const JsonField& request, const ServedModel& model) {
 
 JsonText answer_count_tokens(const JsonField& request, const ServedModel& model) {
   const Conversation conversation = read_messages_request(request, model.defaults.chat);
-  return json_object({{"input_tokens", model.engine.tokenize(conversation).size()}});
+  return json_object({{"input_tokens", count_prompt_tokens(conversation, model)}});
 }
 
 JsonText answer_input_tokens(const JsonField& request, const ServedModel& model) {
   const Conversation conversation =
       read_responses_request(request, model.defaults.chat, model.store);
   return json_object({{"object", "response.input_tokens"},
-                      {"input_tokens", model.engine.tokenize(conversation).size()}});
+                      {"input_tokens", count_prompt_tokens(conversation, model)}});
 }
 
 JsonText describe_tokenizer(const ServedModel& model) {

@@ -172,7 +172,7 @@ void Service::parse(Call& call, std::string_view text, bool tokenizes,
     if (call.record.route.starts_with("/v1/responses")) {
       // What is stored is read as if it had been sent, and is stored again with the reply.
       const uint64_t stored = stored_size(body, responses_);
-      call.reading.grow(12 * stored + (tokenizes ? tokenizing_bytes(stored, stored) : 0));
+      call.reading.grow(12 * stored);
       call.history.resize(json_bytes(text.size() + stored));
     }
     use(body);
@@ -317,7 +317,8 @@ void Service::show(Call& call) {
 template <JsonText (*reply_to)(const JsonField&, const ServedModel&)>
 void Service::query(Call& call) {
   const auto work = [this, &call](std::string_view text) {
-    parse(call, text, true,
+    // The other queries claim for tokenizing by themselves.
+    parse(call, text, call.record.route == "/tokenize",
           [&](const JsonField& body) { call.reply = reply_to(body, call.model.value()); });
     call.exchange.reserve_response(2 * call.reply.text().size());
   };

@@ -18,6 +18,7 @@ pytest_plugins = ["serving"]
 
 MEMORY_MIB = 128
 ANSWER = "7 + 8 = 15."
+COUNT_MESSAGES = "/v1/messages/count_tokens"
 
 
 def ids(count, seed=0):
@@ -99,6 +100,24 @@ def test_what_can_never_fit_is_refused_by_its_size(tight, kind):
     assert re.search(r"needs about .* MiB .*--memory", reply["error"]["message"])
     # A grammar's size is known only by compiling it, and each prompt has its own.
     assert kind == "grammar" or tight.metrics()["steps_total"] == before
+
+
+def with_an_image(route, text, data):
+    if route == COUNT_MESSAGES:
+        source = {"type": "base64", "media_type": "image/png", "data": data}
+        parts = [{"type": "image", "source": source}, {"type": "text", "text": text}]
+        return {"messages": [{"role": "user", "content": parts}]}
+    image = {"type": "input_image", "image_url": f"data:image/png;base64,{data}"}
+    return {"input": [{"role": "user", "content": [image, {"type": "input_text", "text": text}]}]}
+
+
+@pytest.mark.parametrize("route", [COUNT_MESSAGES, "/v1/responses/input_tokens"])
+def test_counting_tokens_claims_memory_for_text_and_not_for_images(tight, route):
+    small = tight.post(route, with_an_image(route, "Hi", "AAAA"))
+    assert tight.post(route, with_an_image(route, "Hi", "A" * 1_000_000)) == small
+    status, reply = tight.ask(route, with_an_image(route, "a" * 1_000_000, "AAAA"))
+    assert status == 400
+    assert "--request-memory" in reply["error"]["message"]
 
 
 def test_a_stream_that_nobody_reads_ends_when_its_memory_does():
