@@ -15,7 +15,7 @@ namespace lockstep {
 class PageTransfer {
  public:
   // The most that one read stages, but for a single larger entry.
-  static constexpr size_t kReadBytes = 32 * kMiB;
+  static constexpr size_t kReadBytes = 16 * kMiB;
 
   struct Disk {
     PageStore* store = nullptr;

@@ -222,6 +222,8 @@ MemoryPlan plan_memory(const Checkpoint& checkpoint, const Options& options, con
   plan.program_bytes =
       program_bytes(checkpoint, options, plan.threads) + weights.cpu.experts.staging_bytes();
   plan.request_bytes = options.request_memory.value_or(kLeastRequestBytes);
+  // The program's allowance has room for a few requests, which must not be counted twice.
+  plan.program_bytes -= std::min(plan.request_bytes, kLeastRequestBytes);
 
   const uint64_t least_cache = cache_bytes(layout, least);
   if (options.kv_cache_memory.value_or(least_cache) < least_cache) {

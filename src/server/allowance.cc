@@ -16,6 +16,12 @@ constexpr uint64_t kAlwaysGranted = 8 * kKiB;
 uint64_t largest_small_claim(uint64_t capacity) { return capacity / 64; }
 uint64_t room_for_large_claims(uint64_t capacity) { return capacity - capacity / 8; }
 
+uint64_t ceiling_for(uint64_t bytes, Claim::Work work, uint64_t capacity) {
+  if (work == Claim::Work::kRunning && bytes <= capacity / 16) return capacity;
+  if (bytes <= largest_small_claim(capacity)) return capacity - capacity / 16;
+  return room_for_large_claims(capacity);
+}
+
 }  // namespace
 
 void Claim::check_possible(uint64_t bytes) const {
@@ -32,8 +38,7 @@ void Claim::resize(uint64_t bytes) {
   const uint64_t more = bytes - bytes_;
   check_possible(more);
   Allowance& allowance = account_.allowance_;
-  uint64_t ceiling = allowance.capacity_;
-  if (bytes > largest_small_claim(ceiling)) ceiling = room_for_large_claims(ceiling);
+  const uint64_t ceiling = ceiling_for(bytes, work_, allowance.capacity_);
   uint64_t used = allowance.used_;
   do {
     if (used + more > ceiling && account_.bytes_ + more > kAlwaysGranted) {

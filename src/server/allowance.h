@@ -48,13 +48,17 @@ class Account {
 // Memory for one purpose. Grow it before allocating, and let it outlive what it stands for.
 class Claim {
  public:
+  enum class Work { kNew, kRunning };
+
   // `purpose` ends the sentence "the request needs about 9 MiB", and says what to change.
-  Claim(Account& account, const char* purpose) : account_(account), purpose_(purpose) {}
+  Claim(Account& account, const char* purpose, Work work = Work::kNew)
+      : account_(account), purpose_(purpose), work_(work) {}
   Claim(const Claim&) = delete;
   ~Claim() { give_back(bytes_); }
 
   // These throw NoRoom, and then change nothing. Large claims cannot have the last eighth of the
-  // allowance, so that small requests go on being served.
+  // allowance, so that small requests go on being served. The last 16th is for running work alone,
+  // so that a full queue does not end a reply.
   void resize(uint64_t bytes);
   void grow(uint64_t bytes) { resize(bytes_ + bytes); }
   // Only if so many more bytes could never be had.
@@ -65,6 +69,7 @@ class Claim {
 
   Account& account_;
   const char* purpose_;
+  Work work_;
   uint64_t bytes_ = 0;
 };
 

@@ -19,7 +19,8 @@ ReplyMemory::ReplyMemory(const Engine& engine, const Job& job, Account& account)
       at_start_(account, "for its reply; ask for fewer choices, tokens or log-probabilities"),
       growth_(account,
               "for its reply; ask for fewer choices, tokens or log-probabilities, read a stream "
-              "as it comes") {}
+              "as it comes",
+              Claim::Work::kRunning) {}
 
 void ReplyMemory::expect(const Sampling& sampling, uint64_t prompt_length) {
   const uint64_t choices = sampling.n;

@@ -21,7 +21,7 @@ namespace lockstep {
 class DiskCache final : public PageStore {
  public:
   // The most that waits to be written, but for a single larger entry. save() waits for room.
-  static constexpr uint64_t kQueueBytes = 64 * kMiB;
+  static constexpr uint64_t kQueueBytes = 48 * kMiB;
 
   // `identity` stands for the weights, the precision and the arithmetic's version. Entries of other
   // identities count towards `max_bytes`, and are never loaded. Throws an Error unless the folder

@@ -18,7 +18,7 @@ constexpr bool has_code_book(WeightFormat format) {
 template <const auto& kBook>
 constexpr int book_code(int nibble) {
   constexpr int kSign = kBook.kWidth == 8 ? 4 : 8;
-  const int level = kBook.levels[nibble % kSign];
+  const int8_t level = kBook.levels[nibble % kSign];
   const int sign = (nibble & kSign) == 0 ? 1 : -1;
   return kBook.levels[0] < 0 ? 8 * level + sign : sign * level;
 }

@@ -176,13 +176,13 @@ void multiply_unpacked(const PanelRange& weights, Unpack unpack,
   const int step =
       round_up(ceil_div(rows, ceil_div(rows, kUnpackedRowsPerPass)), Kernel::kShape.rows);
   for (int panel = 0; panel < weights.panels;) {
-    const bool wide = panel + kPanels <= weights.panels;
-    const auto pass =
-        wide ? multiply_unpacked_pass<Kernel, kPanels> : multiply_unpacked_pass<Kernel, 1>;
+    const int panels = panel + kPanels <= weights.panels ? kPanels : 1;  // NOLINT(*-branch-clone)
+    auto pass = multiply_unpacked_pass<Kernel, 1>;
+    if (panels == kPanels) pass = multiply_unpacked_pass<Kernel, kPanels>;
     for (int row = 0; row < rows; row += step) {
       pass(weights, unpack, panel, inputs + row, outputs + row, std::min(step, rows - row));
     }
-    panel += wide ? kPanels : 1;
+    panel += panels;
   }
 }
 
