@@ -8,3 +8,10 @@ endif()
 lockstep_library(kernels SOURCES kernels.cc ${tables} USES lockstep_base lockstep_formats)
 # Each table compiles the same headers for another target, so no two may share a unit.
 set_target_properties(lockstep_kernels PROPERTIES UNITY_BUILD OFF)
+if(LOCKSTEP_SANITIZE)
+  # Checks for undefined behaviour make a vector table take minutes to compile. The portable one is
+  # of the same kernels, and keeps them.
+  list(REMOVE_ITEM tables portable/table.cc)
+  set_source_files_properties(${tables} PROPERTIES COMPILE_OPTIONS -fno-sanitize=undefined)
+  target_compile_definitions(lockstep_kernels PRIVATE LOCKSTEP_SANITIZED)
+endif()

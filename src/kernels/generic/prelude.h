@@ -17,9 +17,14 @@
 
 #define LOCKSTEP_INLINE [[gnu::always_inline]] inline
 #define LOCKSTEP_PRAGMA(text) _Pragma(#text)
-// Tiles keep their sums in registers only if their loops are unrolled.
-#define LOCKSTEP_UNROLL LOCKSTEP_PRAGMA(GCC unroll 32)
 #define LOCKSTEP_NO_UNROLL LOCKSTEP_PRAGMA(GCC unroll 1)
+// Tiles keep their sums in registers only if their loops are unrolled. With a sanitizer's checks in
+// every copy, that would take minutes to compile.
+#ifdef LOCKSTEP_SANITIZED
+#define LOCKSTEP_UNROLL
+#else
+#define LOCKSTEP_UNROLL LOCKSTEP_PRAGMA(GCC unroll 32)
+#endif
 
 #if defined(__clang__)
 #define LOCKSTEP_BEGIN_TARGET(features) \
