@@ -52,6 +52,12 @@ inline __m512 shuffle_runs(const __m512& a, const __m512& b, int order) {
       [&](int i) { return lanes_of<float>(i < 8 ? a : b)[4 * pick(order, i / 4) + i % 4]; });
 }
 
+// The instruction wraps around, where SIMDe's signed product overflows.
+inline __m512i multiply_low(const __m512i& a, const __m512i& b) {
+  return vector_of<__m512i>(
+      [&](int i) { return lanes_of<uint32_t>(a)[i] * lanes_of<uint32_t>(b)[i]; });
+}
+
 }  // namespace lockstep::scalar
 
 // The compiler's header or a later SIMDe may have these as macros.
@@ -61,6 +67,7 @@ inline __m512 shuffle_runs(const __m512& a, const __m512& b, int order) {
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtepu8_epi32
 #undef _mm512_cvtss_f32
+#undef _mm512_mullo_epi32
 #undef _mm512_permute_ps
 #undef _mm512_shuffle_f32x4
 #define _mm512_cvtepi32_epi16 lockstep::scalar::convert<uint32_t, uint16_t, __m256i>
@@ -69,5 +76,6 @@ inline __m512 shuffle_runs(const __m512& a, const __m512& b, int order) {
 #define _mm512_cvtepu16_epi32 lockstep::scalar::convert<uint16_t, uint32_t, __m512i>
 #define _mm512_cvtepu8_epi32 lockstep::scalar::convert<uint8_t, uint32_t, __m512i>
 #define _mm512_cvtss_f32(a) lockstep::scalar::lanes_of<float>(a)[0]
+#define _mm512_mullo_epi32 lockstep::scalar::multiply_low
 #define _mm512_permute_ps lockstep::scalar::permute
 #define _mm512_shuffle_f32x4 lockstep::scalar::shuffle_runs

@@ -74,8 +74,9 @@ void simulate_working_set(const WorkingSet& set, const PoolSpecs& specs, std::mt
   const auto up_to = [&](int most) { return static_cast<int>(bits() % (most + 1)); };
   constexpr int kLongest = 3000;
   PerPool<int> sizes{};
-  for (const PoolId id : kPoolIds) sizes[id] = set.pages(specs[id]);
-  sizes[kHistoryPool] = set.sequences * ((kLongest + set.step_rows) / kPageTokens + 1);
+  // The history is kept whole, so it has no working set.
+  const int history = set.sequences * ((kLongest + set.step_rows) / kPageTokens + 1);
+  for (const PoolId id : kPoolIds) sizes[id] = id == kHistoryPool ? history : set.pages(specs[id]);
   PagePools pools(specs, sizes);
   std::vector<BlockTables> tables(set.sequences);
   std::vector<int> computed(set.sequences);
