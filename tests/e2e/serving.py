@@ -43,6 +43,20 @@ WEATHER = {
 }
 
 
+def run(*words, status=0, environment=None, text="", **options):
+    done = subprocess.run(
+        [BINARY, *map(str, words)],
+        input=text,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        env=os.environ | (environment or {}),
+        **options,
+    )
+    assert done.returncode == status, done.stderr
+    return done
+
+
 def user(text):
     return {"role": "user", "content": text}
 

@@ -7,7 +7,6 @@ import re
 import resource
 import shutil
 import struct
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +25,7 @@ from gguf_writer import (
 )
 from ranks import skip_without_mpi
 from safetensors.numpy import load_file
-from serving import BINARY, DEMO, PATIENCE, ROOT, WEATHER, Server, chat_tool, user
+from serving import BINARY, DEMO, ROOT, WEATHER, Server, chat_tool, run, user
 
 SHARED = Path(os.environ.get("LOCKSTEP_SHARED", ROOT.parent / "shared"))
 needs_shared = pytest.mark.skipif(
@@ -34,20 +33,6 @@ needs_shared = pytest.mark.skipif(
 )
 COUNT = ("--prompt", "Count to 10.", "--temperature", 0, "--threads", 1, "--json")
 QUERY = "blk.1.attn_q_a.weight"
-
-
-def run(*words, status=0, environment=None, text="", **options):
-    done = subprocess.run(
-        [BINARY, *map(str, words)],
-        input=text,
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-        env=os.environ | (environment or {}),
-        **options,
-    )
-    assert done.returncode == status, done.stderr
-    return done
 
 
 def logits(model, scratch, *flags, environment=None):

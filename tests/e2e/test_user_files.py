@@ -2,29 +2,14 @@
 
 import hashlib
 import json
-import os
 import shutil
-import subprocess
 
 import pytest
 from ranks import skip_without_mpi
-from serving import BINARY, DEMO, PATIENCE, WEATHER, chat_tool, user
+from serving import BINARY, DEMO, WEATHER, chat_tool, run, user
 
 SHARD = "model-00001-of-00001.safetensors"
 REPOSITORY = "owner/toy-model"
-
-
-def run(*words, status=0, environment=None, text=""):
-    done = subprocess.run(
-        [BINARY, *map(str, words)],
-        input=text,
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-        env=os.environ | (environment or {}),
-    )
-    assert done.returncode == status, done.stderr
-    return done
 
 
 def result_of(model, scratch, *flags, environment=None):
