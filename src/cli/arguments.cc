@@ -343,15 +343,14 @@ void add_synth(Flags flags, SynthArguments& arguments) {
   flags.toggle("--fp8-experts", arguments.fp8_experts, "Experts in FP8, as in the Base models");
 }
 
-// `--prompt A B` is `--prompt A --prompt B`. CLI11's own lists would split a text in brackets at
-// its commas. It takes the words in reverse.
+// `--prompt A B` is `--prompt A --prompt B`. CLI11 takes the words in reverse.
 std::vector<std::string> words_of(const std::vector<std::string>& given) {
   std::vector<std::string> words;
   for (const std::string& word : given) {
     const bool further_prompt =
         words.size() >= 2 && words[words.size() - 2] == "--prompt" && !word.starts_with('-');
     if (further_prompt) words.emplace_back("--prompt");
-    words.push_back(word);
+    words.push_back(shielded(word));
   }
   std::reverse(words.begin(), words.end());
   return words;

@@ -8,6 +8,14 @@
 
 namespace lockstep {
 
+// CLI11 reads "[a, b]" as a list, "[[aa]]" as an escape and "{}" as an empty list. A final NUL,
+// which no argument can hold, keeps such a word as typed.
+inline std::string shielded(const std::string& word) {
+  return word.ends_with(']') || word.ends_with('}') ? word + '\0' : word;
+}
+
+inline std::string unshielded(const std::string& word) { return word.substr(0, word.find('\0')); }
+
 // Adds flags to one command. Values are read as text, so that every message has one form and a
 // leading zero does not mean octal.
 class Flags {
@@ -24,7 +32,7 @@ class Flags {
                       const std::function<void(const std::string&)>& read) {
     const auto read_all = [name, read](const CLI::results_t& values) {
       try {
-        std::for_each(values.begin(), values.end(), read);
+        for (const std::string& value : values) read(unshielded(value));
       } catch (const Error& error) {
         throw CLI::ValidationError(name, error.what());
       }

@@ -98,10 +98,18 @@ def test_several_prompts_get_the_replies_that_they_would_alone(tiny):
         assert [line["logprobs"] for line in generate(tiny, *words, *flags)] == alone
 
 
-@pytest.mark.parametrize("text", ["-5 degrees", "--help", "- a list", "[a, b]", "{}", "", "é ☃"])
+@pytest.mark.parametrize(
+    "text", ["-5 degrees", "--help", "- a list", "[a, b]", "[[aabb]]", "[]", "{}", "", "é ☃"]
+)
 def test_a_prompt_is_taken_as_typed(tiny, text):
     [line] = generate(tiny, "--prompt", text, *GREEDY)
     assert line["usage"]["prompt_tokens"] == len(tokenize(tiny, user_turn(text))[0])
+
+
+@pytest.mark.parametrize("text", ["[a, b]", "[[aabb]]", "{}"])
+def test_brackets_in_another_flags_value_are_text(text):
+    for words in (["--precision", text], [f"--precision={text}"]):
+        assert f'"{text}" is not known' in run("inspect", *words, status=2).stderr
 
 
 def test_raw_continues_the_text_as_logits_scores_it(tiny, tmp_path):

@@ -27,7 +27,7 @@ def test_every_command_and_flag_of_the_help_is_offered():
     assert complete("") == commands > {"serve", "perplexity"}
     for command in commands:
         names = re.findall(
-            r"^ {2,10}(-\S+(?: --\S+)*)", run(command, "--help").stdout, re.MULTILINE
+            r"^ {2,12}(-\S+(?: +--\S+)*)", run(command, "--help").stdout, re.MULTILINE
         )
         assert complete(command, "--") == set(re.findall(r"--[\w-]+", " ".join(names)))
 

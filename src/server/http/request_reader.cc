@@ -66,6 +66,9 @@ bool RequestReader::parse_some(std::string& input) {
   }
   input.erase(0, used);
   if (!error) return true;
+  // Newer versions of Beast give up on a chunk's line before the limit below does.
+  if (error == http::error::bad_chunk_extension && input.find('\n', 2) == std::string::npos)
+    throw ApiError(431, "headers_too_large", "a chunk's extensions are too long; send fewer");
   if (error != http::error::need_more && error != http::error::header_limit) {
     throw ApiError(400, "invalid_http", "the request is not valid HTTP: " + error.message());
   }
