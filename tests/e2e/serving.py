@@ -43,18 +43,19 @@ WEATHER = {
 }
 
 
-def run(*words, status=0, environment=None, text="", **options):
-    done = subprocess.run(
-        [BINARY, *map(str, words)],
-        input=text,
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-        env=os.environ | (environment or {}),
-        **options,
-    )
+def run_program(command, status=0, text="", environment=None, **options):
+    options = {
+        "input": text,
+        "timeout": PATIENCE,
+        "env": os.environ | (environment or {}),
+    } | options
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == status, done.stderr
     return done
+
+
+def run(*words, **options):
+    return run_program([BINARY, *words], **options)
 
 
 def user(text):

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from serving import run_program
 
 ROOT = Path(__file__).resolve().parents[2]
 LOCKSTEP = Path(os.environ.get("LOCKSTEP_BIN", ROOT / "build" / "lockstep")).resolve()
@@ -26,12 +27,8 @@ GREEDY = [*SHORT, "--temperature", "0"]
 SHARD = "model-00002-of-00007.safetensors"  # holds the first layer
 
 
-def run(*words, status=0, **options) -> subprocess.CompletedProcess[str]:
-    command = [LOCKSTEP, *map(str, words)]
-    options.setdefault("input", "")
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
-    assert done.returncode == status, done.stderr
-    return done
+def run(*words, **options) -> subprocess.CompletedProcess[str]:
+    return run_program([LOCKSTEP, *words], timeout=PATIENCE, **options)
 
 
 def lines_of(done) -> list[dict]:

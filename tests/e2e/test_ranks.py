@@ -22,6 +22,7 @@ from serving import (
     Server,
     endless,
     request_for,
+    run_program,
     wait_until,
 )
 
@@ -57,21 +58,8 @@ def job(tmp_path, monkeypatch) -> Iterator[Job]:
 pytestmark = pytest.mark.usefixtures("job")
 
 
-def run(command, status=0, text="", environment=None) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run(
-        list(map(str, command)),
-        input=text,
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-        env=os.environ | (environment or {}),
-    )
-    assert done.returncode == status, done.stderr
-    return done
-
-
 def run_each(*commands, status=0) -> subprocess.CompletedProcess[str]:
-    return run(mpirun(*commands), status, environment=ON_THIS_HOST)
+    return run_program(mpirun(*commands), status, environment=ON_THIS_HOST)
 
 
 class Logits:
@@ -82,7 +70,7 @@ class Logits:
         tokens.write_text(json.dumps(TOKENS))
         files = ["--tokens", tokens, "--output", self._output]
         self.command = [LOCKSTEP, "logits", model, *files, "--max-model-len", "1024", *STEP]
-        run([*self.command, "--threads", "1"])
+        run_program([*self.command, "--threads", "1"])
         self._expected = self._take()
 
     def _take(self) -> bytes:
@@ -103,7 +91,7 @@ def synthetic(folder: Path, **changes) -> Path:
     """Random weights in the demo model's shapes, but for the changes."""
     config = folder / "config.json"
     config.write_text(json.dumps(json.loads((DEMO / "config.json").read_text()) | changes))
-    run([WRITE_SYNTHETIC, config, folder / "model", 1])
+    run_program([WRITE_SYNTHETIC, config, folder / "model", 1])
     return folder / "model"
 
 
@@ -120,7 +108,7 @@ def layouts(done) -> list[str]:
 
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_logits_are_one_ranks(logits, ranks):
-    done = run([*logits.command, "--threads", "1", "--tp", ranks])
+    done = run_program([*logits.command, "--threads", "1", "--tp", ranks])
     assert logits.equal_one_ranks()
     assert len(layouts(done)) == ranks
 
@@ -128,7 +116,7 @@ def test_logits_are_one_ranks(logits, ranks):
 def test_eight_ranks_on_a_model_with_eight_groups(tmp_path):
     model = synthetic(tmp_path, num_attention_heads=8, o_groups=8, moe_intermediate_size=384)
     logits = Logits(model, tmp_path)
-    done = run([*logits.command, "--threads", "1", "--tp", "8"])
+    done = run_program([*logits.command, "--threads", "1", "--tp", "8"])
     assert logits.equal_one_ranks()
     assert len(layouts(done)) == 8
 
@@ -147,7 +135,7 @@ def test_sampled_text_is_one_ranks_whatever_the_prompts_look_like():
     command = generate("--prompt", ":", "--prompt", "", "--prompt=-n", "--json")
 
     def replies(*flags):
-        lines = map(json.loads, run([*command, *flags]).stdout.splitlines())
+        lines = map(json.loads, run_program([*command, *flags]).stdout.splitlines())
         return sorted((line["token_ids"], line["text"]) for line in lines)
 
     expected = replies()
@@ -158,13 +146,13 @@ def test_sampled_text_is_one_ranks_whatever_the_prompts_look_like():
 def test_chat_reads_a_pipe():
     command = [LOCKSTEP, "chat", DEMO, *SMALL, *SAMPLED]
     lines = "Hello! My name is Ada.\nWhat is my name?\n"
-    expected = run(command, text=lines).stdout
+    expected = run_program(command, text=lines).stdout
     assert expected.strip()
-    assert run([*command, "--tp", "2"], text=lines).stdout == expected
+    assert run_program([*command, "--tp", "2"], text=lines).stdout == expected
 
 
 def test_verify_compares_two_ranks_with_one():
-    report = run([LOCKSTEP, "verify", DEMO, "--threads", "1", "--tp", "2"]).stdout
+    report = run_program([LOCKSTEP, "verify", DEMO, "--threads", "1", "--tp", "2"]).stdout
     for case in ("tp2-plain", "tp2-by-rows", "tp2-k1-prefix-cache", "tp2-k3-disk-cache"):
         assert re.search(rf"^{case} +passed", report, re.MULTILINE), report
 
@@ -174,23 +162,27 @@ def test_a_program_written_for_the_first_release_runs_on_two_ranks():
 
 
 def test_two_hosts_over_tcp_give_one_ranks_bits(logits):
-    expected = run(generate()).stdout
+    expected = run_program(generate()).stdout
     with two_hosts() as hosts:
-        done = run(hosts.command(*logits.command, "--threads", "1"))
+        done = run_program(hosts.command(*logits.command, "--threads", "1"))
         assert logits.equal_one_ranks()
         assert [line.split()[3] for line in layouts(done)] == ["alpha,", "beta,"]
         # Its half of the logits alone is this much.
         vocabulary = json.loads((DEMO / "config.json").read_text())["vocab_size"]
         assert hosts.bytes_sent_by_the_second() > len(TOKENS) * vocabulary * 4 / 2
-        assert run(hosts.command(*generate())).stdout == expected
+        assert run_program(hosts.command(*generate())).stdout == expected
 
 
 def test_the_projection_counts_what_the_engine_sends():
     steps = ["--prompt-tokens", "64", "--decode-tokens", "4", "--depth", "200", "--runs", "1"]
-    report = run([LOCKSTEP, "bench", DEMO, "--threads", "1", "--tp", "2", *steps, "--json"]).stdout
+    report = run_program(
+        [LOCKSTEP, "bench", DEMO, "--threads", "1", "--tp", "2", *steps, "--json"]
+    ).stdout
     tool = [sys.executable, ROOT / "tools" / "projection.py", "--config", DEMO / "config.json"]
     for measured, rows in zip(json.loads(report)["results"], (64, 1), strict=True):
-        counted = json.loads(run([*tool, "--tp", "2", "--rows", rows, "--depth", "200"]).stdout)
+        counted = json.loads(
+            run_program([*tool, "--tp", "2", "--rows", rows, "--depth", "200"]).stdout
+        )
         assert measured["collectives_per_token"] * rows == counted["collectives"]
         assert measured["bytes_sent_per_token"] * rows == counted["bytes_sent"]
 
@@ -205,12 +197,12 @@ def assert_refused(done, words):
 
 def test_a_size_that_does_not_divide_the_groups_is_refused():
     words = "--tp 3 does not divide this model's 4 output groups. Choose from 1, 2, 4."
-    assert_refused(run(generate("--tp", "3"), status=1), words)
+    assert_refused(run_program(generate("--tp", "3"), status=1), words)
     assert_refused(run_each(*[generate()] * 3, status=1), words)
 
 
 def test_a_size_of_zero_is_wrong_usage():
-    assert_refused(run(generate("--tp", "0"), status=2), "--tp")
+    assert_refused(run_program(generate("--tp", "0"), status=2), "--tp")
 
 
 def test_a_size_other_than_the_launchers_is_refused():
@@ -229,7 +221,7 @@ def test_other_weights_are_refused(tmp_path):
 
 
 def test_another_version_is_refused(tmp_path):
-    version = re.findall(r"\d+\.\d+\.\d+", run([LOCKSTEP, "--version"]).stdout)[0]
+    version = re.findall(r"\d+\.\d+\.\d+", run_program([LOCKSTEP, "--version"]).stdout)[0]
     ours, theirs = (f"{text}\0".encode() for text in (version, re.sub(r"\d", "9", version)))
     other = tmp_path / "lockstep"
     other.write_bytes(LOCKSTEP.read_bytes().replace(ours, theirs))
@@ -247,7 +239,7 @@ def test_a_rank_without_the_demo_model_ends_the_run():
 
 
 def test_a_missing_mpirun_is_named(tmp_path):
-    done = run(generate("--tp", "2"), status=1, environment={"PATH": str(tmp_path)})
+    done = run_program(generate("--tp", "2"), status=1, environment={"PATH": str(tmp_path)})
     assert_refused(done, "needs Open MPI's mpirun")
 
 
@@ -284,7 +276,7 @@ def plan_in(text: str) -> str:
 
 def test_serve_starts_a_rank_on_each_numa_node_and_inspect_prints_its_plan():
     flags = ["--memory", "1GiB"]
-    inspected = run([LOCKSTEP, "inspect", DEMO, *flags], environment=TWO_SOCKETS).stdout
+    inspected = run_program([LOCKSTEP, "inspect", DEMO, *flags], environment=TWO_SOCKETS).stdout
     if "4 threads" not in inspected:
         pytest.skip("a CPU quota allows too few threads")
     request = request_for(COMPLETIONS, limit=4)
