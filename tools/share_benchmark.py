@@ -9,6 +9,7 @@ speed drifts.
 import argparse
 import random
 import statistics
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -34,9 +35,11 @@ def time_both(server: Server, rng: random.Random, tokens: int) -> tuple[float, l
         next(choices)
         prefill = pool.submit(time_prefill, server, rng, tokens)
         arrivals = [time.perf_counter()]
-        while not prefill.done():
-            arrivals += [time.perf_counter() for _ in next(choices)["token_ids"]]
-        return prefill.result(), [later - earlier for earlier, later in pairwise(arrivals)]
+        for choice in choices:
+            arrivals += [time.perf_counter() for _ in choice["token_ids"]]
+            if prefill.done():
+                return prefill.result(), [later - earlier for earlier, later in pairwise(arrivals)]
+    sys.exit("the reply ended before the prefill; lower --prompt-tokens or --decode-share")
 
 
 def main() -> None:
